@@ -1,0 +1,37 @@
+"""Age from gait energy images and photos, as a distribution with intervals that hold.
+
+Each function is imported on first use, so that `import ldlage` loads neither torch nor Ray.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from ldlage.errors import BadInput, UserError
+
+if TYPE_CHECKING:
+    from ldlage.data.inputs import gei
+    from ldlage.data.prepare import prepare
+    from ldlage.data.synth import synth
+    from ldlage.evaluation.evaluate import evaluate
+    from ldlage.models.model import load, predict
+    from ldlage.quickstart import demo
+    from ldlage.training.train import train
+
+__all__ = ["BadInput", "UserError", "demo", "evaluate", "gei", "load", "predict", "prepare", "synth", "train"]
+
+_HOMES = {
+    "demo": "quickstart",
+    "evaluate": "evaluation.evaluate",
+    "gei": "data.inputs",
+    "load": "models.model",
+    "predict": "models.model",
+    "prepare": "data.prepare",
+    "synth": "data.synth",
+    "train": "training.train",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'ldlage' has no attribute {name!r}")
+    return getattr(import_module(f"ldlage.{_HOMES[name]}"), name)

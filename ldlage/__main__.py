@@ -1,0 +1,3 @@
+from ldlage.cli.main import main
+
+main()

@@ -1,0 +1,81 @@
+"""Starts a private Ray, or joins a cluster, and keeps it quiet."""
+
+import logging
+import os
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from unittest import mock
+
+import pyarrow as pa
+import ray
+import ray.data
+from ray._private import node, ray_constants
+from ray.data._internal.logging import SessionFileHandler
+from ray.exceptions import AuthenticationError, RayTaskError
+
+from ldlage.errors import UserError
+
+PRIVATE = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on every system, this puts Ray's listeners on 127.0.0.1
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
+    "NCCL_SOCKET_IFNAME": "lo",
+}
+
+
+@contextmanager
+def session(address: str | None = None) -> Iterator[None]:
+    """Ray for the length of a command. A connection that the caller already has is used and left open."""
+    with ExitStack() as stack:
+        if not ray.is_initialized():
+            stack.callback(ray.shutdown)
+            stack.enter_context(_chatter_to_log())
+            _connect(address or os.environ.get("RAY_ADDRESS") or "local", stack)
+        try:
+            yield
+        except RayTaskError as error:
+            cause: BaseException | None = error.cause
+            while cause and not isinstance(cause, UserError):
+                cause = cause.__cause__
+            if cause is None:
+                raise
+            raise cause from None
+
+
+def _connect(address: str, stack: ExitStack) -> None:
+    if address == "local":
+        stack.enter_context(mock.patch.dict(os.environ, PRIVATE))
+        stack.enter_context(mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))  # read at import
+        # Even with the dashboard and usage reports off, this process asks cloud metadata servers where it runs.
+        stack.enter_context(mock.patch.object(node.Node, "start_api_server"))
+    try:
+        ray.init(address, log_to_driver=False, configure_logging=False)
+    except (ConnectionError, AuthenticationError, ValueError) as error:
+        raise UserError(f"Cannot join Ray at {address}: {error}") from error
+    context = ray.data.DataContext.get_current()
+    context.enable_progress_bars = context.print_on_execution_start = False
+
+
+@contextmanager
+def _chatter_to_log() -> Iterator[None]:
+    """Sends what Ray would print to ldlage-driver.log, among the other logs of its session."""
+    log = SessionFileHandler("ldlage-driver.log")
+    log.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
+    with ExitStack() as stack:
+        stack.callback(log.close)
+        for name in ("ray", "ray.data", "ray.train"):
+            stack.enter_context(mock.patch.object(logging.getLogger(name), "handlers", [log]))
+        yield
+
+
+def map_tables(function: Callable[[pa.Table], pa.Table], tables: Sequence[pa.Table]) -> ray.data.Dataset:
+    """Ray Data's lazy `function(table)` for each table, one task each, in order."""
+    dataset = ray.data.from_blocks(list(tables))
+    dataset.context.execution_options.preserve_order = True
+    # Ray Data would take a callable object for an actor class.
+    return dataset.map_batches(lambda table: function(table), batch_size=None, batch_format="pyarrow")
+
+
+def results(dataset: ray.data.Dataset) -> Iterator[pa.Table]:
+    yield from dataset.iter_batches(batch_size=None, batch_format="pyarrow")

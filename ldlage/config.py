@@ -1,0 +1,155 @@
+"""The one schema of settings, and how a recipe and overrides fill it."""
+
+import difflib
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import yaml
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from ldlage import storage
+from ldlage.errors import UserError
+
+Overrides = Mapping[str, Any]
+Side = Annotated[int, Field(ge=32, le=1024)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class Data(Section):
+    kind: Literal["gei", "photo"] | None = Field(None, description="The kind of image; found from the source")
+    size: tuple[Side, Side] | None = Field(None, description="[height, width]; GEIs [128, 88], photos [128, 128]")
+    color: bool | None = Field(None, description="Keep colour; photos do, GEIs do not")
+    max_age: int = Field(100, ge=1, le=150, description="An older label is a bad row")
+    test_share: float = Field(0.25, ge=0, le=1, description="Share of subjects to test on, without an official list")
+    seed: int = Field(0, ge=0, description="Chooses the test subjects")
+    view: int | Literal["all"] = Field(90, description="Camera angle to take from a multi-view set, or `all`")
+    date_format: str | None = Field(None, description="How the table spells dates, such as `%d/%m/%Y`")
+
+
+class Model(Section):
+    name: Literal["compact", "geinet"] = Field("compact", description="The network")
+    bins: int = Field(101, ge=2, le=151, description="K: one bin for each age from 0 to K - 1")
+
+
+class Loss(Section):
+    sigma: float = Field(2.0, ge=0.01, description="Spread of the label distribution, in years (Eq. 4)")
+    kl_weight: float = Field(1.0, ge=0, description="Weight of the KL term (Eq. 8)")
+    mae_weight: float = Field(1.0, ge=0, description="Weight of the MAE term (Eq. 8)")
+
+    @model_validator(mode="after")
+    def has_a_term(self) -> Self:
+        if not self.kl_weight and not self.mae_weight:
+            raise ValueError("kl_weight and mae_weight cannot both be 0")
+        return self
+
+
+class Train(Section):
+    epochs: int = Field(60, ge=1, description="Passes over the training images")
+    batch_size: int = Field(64, ge=2, description="Images in a step, over all workers")
+    optimizer: Literal["muon", "adam"] = Field(
+        "muon", description="`muon` is for hidden convolutions; Adam does the rest"
+    )
+    learning_rate: float = Field(3e-3, gt=0, description="The peak rate")
+    weight_decay: float = Field(0.05, ge=0, description="Decoupled, on weight matrices only")
+    schedule: Literal["one-cycle", "constant"] = Field("one-cycle", description="How the rate moves")
+    augment: bool = Field(True, description="Vary the images, in the ways that suit their kind")
+    seed: int = Field(0, ge=0, lt=2**63, description="Sets the first weights, the order and the augmentation")
+    workers: int = Field(1, ge=1, description="Ray Train workers; each takes one GPU, or a share of the CPUs")
+    device: Literal["auto", "cpu", "gpu"] = Field("auto", description="`auto` takes GPUs if Ray has any")
+    tuned: bool = Field(True, description="On a GPU: bf16, compiled, in a CUDA graph")
+    checkpoint_seconds: float = Field(60, ge=0, description="Time between checkpoints")
+
+
+class Holdout(Section):
+    validation: float | None = Field(
+        None, ge=0, lt=1, description="Share of training-side subjects; 1/15, from 2 to 1,000 subjects"
+    )
+    calibration: float | None = Field(
+        None, ge=0, lt=1, description="Share of training-side subjects; 1/5, from 9 to 3,000 subjects"
+    )
+    seed: int = Field(0, ge=0, description="Chooses both")
+
+
+class Report(Section):
+    images: bool = Field(False, description="Show subjects' images and IDs; synthetic ones are always shown")
+
+
+class Settings(Section):
+    data: Data = Data()
+    model: Model = Model()
+    loss: Loss = Loss()
+    train: Train = Train()
+    holdout: Holdout = Holdout()
+    report: Report = Report()
+
+    def flat(self, sections: Collection[str]) -> dict[str, Any]:
+        return _flatten(self.model_dump(mode="json", include=set(sections)))
+
+
+def resolve(config: storage.PathLike | None, overrides: Overrides | None, sections: Collection[str]) -> Settings:
+    """Defaults, then a recipe, then overrides. A recipe may serve several commands; an override must suit this one."""
+    recipe = _flatten(_read_recipe(config)) if config else {}
+    changes = _flatten(overrides or {})
+    known = Settings().flat(Settings.model_fields)
+    nested: dict[str, dict[str, Any]] = {}
+    for key, value in (recipe | changes).items():
+        section, _, name = key.partition(".")
+        if key not in known:
+            close = difflib.get_close_matches(key, known, n=1)
+            hint = f"Did you mean {close[0]}?" if close else "docs/settings.md lists them all."
+            raise UserError(f"Unknown setting {key}{'' if key in changes else f' in {config}'}. {hint}")
+        if key in changes and section not in sections:
+            raise UserError(f"{key} has no effect on this command, which takes {', '.join(sections)} settings.")
+        nested.setdefault(section, {})[name] = None if value in ("null", "~", "") else value
+    try:
+        return Settings.model_validate(nested)
+    except ValidationError as error:
+        faults = {".".join(map(str, fault["loc"][:2])): fault for fault in reversed(error.errors())}
+        lines = (f"Bad setting {key}={fault['input']}: {fault['msg']}." for key, fault in faults.items())
+        raise UserError("\n".join(lines)) from error
+
+
+def parse_overrides(words: Collection[str]) -> dict[str, Any]:
+    """`key=value` words from the command line."""
+    overrides = {}
+    for word in words:
+        key, equals, value = word.partition("=")
+        if not equals:
+            raise UserError(f"Expected a setting such as train.epochs=10, not {word!r}.")
+        overrides[key] = _parse(value, word) if value.startswith("[") else value
+    return overrides
+
+
+def _read_recipe(config: storage.PathLike) -> Mapping[str, Any]:
+    package = Path(__file__).parent  # configs/ is inside it in a wheel, and beside it in a checkout
+    folder = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
+    shipped = {path.stem: str(path) for path in sorted(folder.glob("*.yaml"))}
+    url = shipped.get(str(config)) or storage.locate(config)
+    if not storage.exists(url):
+        raise UserError(f"No recipe {config}. Name a YAML file, or one of: {', '.join(shipped)}.")
+    recipe = _parse(storage.read(url, limit=2**20), url) or {}
+    if not isinstance(recipe, dict):
+        raise UserError(f"{url} must hold settings, such as `train: {{epochs: 10}}`.")
+    return recipe
+
+
+def _parse(text: str | bytes, origin: str) -> Any:
+    """Leaves every value as text for the schema to type: YAML's own rules read the view 045 as 37."""
+    try:
+        return yaml.load(text, yaml.BaseLoader)
+    except yaml.YAMLError as error:
+        raise UserError(f"{origin} is not valid YAML: {error}") from error
+
+
+def _flatten(tree: Mapping[str, Any]) -> dict[str, Any]:
+    flat = {}
+    for key, value in tree.items():
+        if isinstance(value, Mapping):
+            flat |= {f"{key}.{name}": leaf for name, leaf in value.items()}
+        elif value or key not in Settings.model_fields:  # a section may be left empty
+            flat[key] = value
+    return flat

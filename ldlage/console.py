@@ -1,0 +1,42 @@
+"""Messages and progress, on standard error."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn
+
+LOG_LINE_SECONDS = 15  # between progress lines, where there is no terminal to redraw
+
+_console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def say(message: str) -> None:
+    _console.print(message)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def clock(seconds: float) -> str:
+    return str(timedelta(seconds=round(seconds))).removeprefix("0:")
+
+
+@contextmanager
+def progress(title: str) -> Iterator[Callable[[float, str], None]]:
+    """Gives `show(share_done, text)`: a live bar on a terminal, an occasional line in a log."""
+    columns = TextColumn(title), BarColumn(bar_width=12), TextColumn("{task.description}", markup=False)
+    with Progress(*columns, console=_console, transient=True, disable=not _console.is_terminal) as bar:
+        task, logged = bar.add_task("starting", total=1), time.monotonic()
+
+        def show(done: float, text: str) -> None:
+            nonlocal logged
+            bar.update(task, completed=done, description=text)
+            if bar.disable and time.monotonic() - logged > LOG_LINE_SECONDS:
+                logged = time.monotonic()
+                say(f"{title} {done:4.0%}  {text}")
+
+        yield show

@@ -1,0 +1,1 @@
+"""From files as users keep them to data sets of decoded pixels."""

@@ -1,0 +1,17 @@
+"""The one way that CSV is written."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Sequence
+
+
+def to_csv(header: Sequence[str], rows: Iterable[Iterable[object]]) -> bytes:
+    """CSV in which users' text stays text: a spreadsheet would run a cell that starts like a formula."""
+
+    def guarded(cell: object) -> object:
+        return f"'{cell}" if isinstance(cell, str) and re.match(r"\s*[=+\-@]|[\t\r]", cell) else cell
+
+    out = io.StringIO()
+    csv.writer(out, lineterminator="\n").writerows(map(guarded, row) for part in ([header], rows) for row in part)
+    return out.getvalue().encode(errors="backslashreplace")

@@ -1,0 +1,133 @@
+"""A prepared data set: Parquet shards of decoded pixels, and the manifest that is written last."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pydantic import BaseModel
+
+from ldlage import storage
+from ldlage.data.pixels import Preprocessing
+from ldlage.errors import BadInput, UserError
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+COLUMNS = ("source", "subject", "age", "side", "digest", "pixels")  # and one for each attribute
+
+
+class Shard(BaseModel):
+    file: str
+    rows: int
+    digest: str  # of every column but the pixels, for which the `digest` column and Parquet's checksums vouch
+
+
+class Synthetic(BaseModel):
+    best_possible_mae: float
+
+
+class Manifest(BaseModel):
+    format_version: int = FORMAT_VERSION
+    fingerprint: str
+    layout: str
+    preprocessing: Preprocessing
+    synthetic: Synthetic | None
+    has_subject_ids: bool  # if not, each image is its own subject
+    official_sides: bool
+    images: dict[str, int]  # on each side, as is `subjects`
+    subjects: dict[str, int]
+    age_range: tuple[float, float]
+    attributes: list[str]
+    columns: dict[str, str]
+    left_out: dict[str, int]
+    skipped: int
+    shards: list[Shard]
+
+
+@dataclass(frozen=True)
+class Dataset:
+    url: str
+    manifest: Manifest
+
+    @classmethod
+    def open(cls, path: storage.PathLike) -> Self:
+        url = storage.locate(path)
+        if not storage.exists(file := storage.join(url, MANIFEST)):
+            raise UserError(f"{url} is not a prepared data set: it has no {MANIFEST}. Make one with `ldlage prepare`.")
+        return cls(url, storage.read_record(file, Manifest, FORMAT_VERSION))
+
+    def index(self) -> pd.DataFrame:
+        """Every row's labels, without pixels, and its `shard` and `place` there."""
+        parts = []
+        for number, shard in enumerate(self.manifest.shards):
+            with self._checking(shard), storage.stream(storage.join(self.url, shard.file)) as file:
+                labels = self._verified(shard, pq.ParquetFile(file).read([*COLUMNS[:-1], *self.manifest.attributes]))
+            parts.append(labels.to_pandas().assign(shard=number, place=np.arange(shard.rows)))
+        return pd.concat(parts, ignore_index=True)
+
+    def pixels(self, rows: pd.DataFrame) -> Iterator[np.ndarray]:
+        """(n, H, W, C) for some rows of the index, in its order, a shard at a time."""
+        for number, places in rows.groupby("shard")["place"]:
+            yield as_images(self.read(int(number))["pixels"], self.manifest.preprocessing)[places]
+
+    def read(self, number: int) -> pa.Table:
+        shard = self.manifest.shards[number]
+        with self._checking(shard):
+            return self._verified(shard, read_shard(storage.join(self.url, shard.file)))
+
+    @staticmethod
+    def _verified(shard: Shard, table: pa.Table) -> pa.Table:
+        if labels_digest(table) != shard.digest:
+            raise UserError("its rows are not the ones in the manifest")
+        return table
+
+    @contextmanager
+    def _checking(self, shard: Shard) -> Iterator[None]:
+        try:
+            yield
+        except (UserError, OSError, pa.ArrowException) as error:
+            state = "missing" if isinstance(error, BadInput) else f"damaged or unreadable ({error})"
+            raise UserError(
+                f"The shard {storage.join(self.url, shard.file)} is {state}. Restore it, or prepare the data set anew."
+            ) from error
+
+
+def as_column(images: np.ndarray) -> pa.Array:
+    kind = pa.binary(int(np.prod(images.shape[1:])))
+    return pa.Array.from_buffers(kind, len(images), [None, pa.py_buffer(np.ascontiguousarray(images))])
+
+
+def as_images(column: pa.ChunkedArray, preprocessing: Preprocessing) -> np.ndarray:
+    array = column.combine_chunks()
+    width = array.type.byte_width
+    flat = np.frombuffer(array.buffers()[1], np.uint8, len(array) * width, array.offset * width)
+    return flat.reshape(-1, *preprocessing.shape)
+
+
+def image_digest(image: np.ndarray) -> str:
+    return hashlib.sha256(image.data).hexdigest()[:32]
+
+
+def labels_digest(table: pa.Table) -> str:
+    return digest({name: table[name].to_pylist()} for name in sorted(table.column_names) if name != "pixels")
+
+
+def digest(values: Iterable[object]) -> str:
+    return hashlib.sha256(json.dumps(list(values)).encode()).hexdigest()[:32]
+
+
+def write_shard(url: str, table: pa.Table) -> None:
+    out = pa.BufferOutputStream()
+    options = {"use_dictionary": False, "write_statistics": False, "write_page_checksum": True}
+    pq.write_table(table, out, compression="zstd", **options)
+    storage.write(url, out.getvalue().to_pybytes())
+
+
+def read_shard(url: str) -> pa.Table:
+    return pq.ParquetFile(pa.BufferReader(storage.read(url)), page_checksum_verification=True).read()

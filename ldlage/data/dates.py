@@ -1,0 +1,54 @@
+"""Ages from two columns of dates, in whichever spelling the table uses."""
+
+import pandas as pd
+
+from ldlage.errors import UserError
+
+SPELLINGS = ["%Y/%m/%d", "%d/%m/%Y", "%m/%d/%Y", "%Y%m%d", "%d/%b/%Y", "%d/%B/%Y", "%b/%d/%Y", "%B/%d/%Y"]
+TIME_OF_DAY = r"[T ]\d{1,2}:\d\d.*$"
+
+
+def ages_between(born: pd.Series, taken: pd.Series, spelling: str | None, table: str) -> pd.Series:
+    """Decimal years, whole on a birthday. NaN where a date cannot be read."""
+    dates = _parse(pd.concat([born, taken]), spelling, table)
+    start, end = dates.iloc[: len(born)], dates.iloc[len(born) :]
+
+    def years(date: pd.Series) -> pd.Series:  # every year is taken to have a 29 February, so that birthdays agree
+        return date.dt.year + (date.dt.dayofyear + (~date.dt.is_leap_year & (date.dt.month > 2))) / 366
+
+    return (years(end) - years(start)).round(3)
+
+
+def _parse(texts: pd.Series, spelling: str | None, table: str) -> pd.Series:
+    """One spelling for the whole table: the one that reads the most dates. Year-first dates are always clear."""
+    bare = texts.str.replace(TIME_OF_DAY, "", regex=True).str.replace(r"[-./, 年月]+", "/", regex=True).str.strip("/日")
+    year_first = pd.to_datetime(bare, format=SPELLINGS[0], errors="coerce")
+    if spelling:
+        try:
+            given = pd.to_datetime(texts, format=spelling, errors="coerce", exact=False)
+        except ValueError as error:
+            raise UserError(f"Bad setting data.date_format={spelling}: {error}") from error
+        return given.where(given.notna(), year_first)
+    short = bare.str.fullmatch(r"\d\d?/\w+/\d\d")
+    if short.any():
+        raise UserError(
+            f"{table}, row {short.idxmax()}: the year in {texts[short].iloc[0]} could be in either century. "
+            "Save the table with four-digit years."
+        )
+    readings = [
+        year_first.where(year_first.notna(), pd.to_datetime(bare, format=s, errors="coerce")) for s in SPELLINGS
+    ]
+    if texts.str.match(r"\d\d?\.\d\d?\.").any():
+        del readings[SPELLINGS.index("%m/%d/%Y")]  # nobody writes month.day.year
+    best, *others = sorted(readings, key=lambda dates: dates.count(), reverse=True)
+    for other in others:
+        differ = (best != other) & best.notna() & other.notna()
+        if differ.any() and (other.notna() & best.isna()).any():
+            row = (other.notna() & best.isna()).idxmax()
+            raise UserError(f"{table}, row {row}: its dates have day and month in another order than most rows.")
+        if differ.any() and other.count() == best.count():
+            raise UserError(
+                f"{table}, row {differ.idxmax()}: {texts[differ].iloc[0]} could have the day or the month first. "
+                "Set data.date_format, such as data.date_format=%d/%m/%Y."
+            )
+    return best

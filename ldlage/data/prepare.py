@@ -1,0 +1,212 @@
+"""`ldlage prepare`: from images and labels to a data set."""
+
+import contextlib
+import uuid
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from ldlage import cluster, console, storage
+from ldlage.config import Data, Overrides, resolve
+from ldlage.console import count
+from ldlage.data import archives, dataset, sharding
+from ldlage.data.catalog import Catalog, Hints, read_catalog
+from ldlage.data.csv_output import to_csv
+from ldlage.data.dataset import Dataset, Manifest, Shard, Synthetic
+from ldlage.data.labels import ALIASES, Problem
+from ldlage.data.pixels import Kind, Preprocessing
+from ldlage.errors import BadInput, UserError
+from ldlage.splits.subjects import lot
+
+SYNTHETIC_NOTE = "synthetic.json"
+MOST_PROBLEMS_SHOWN = 200
+
+
+def prepare(
+    source: storage.PathLike,
+    dataset: storage.PathLike,
+    *,
+    labels: storage.PathLike | None = None,
+    test_list: storage.PathLike | None = None,
+    columns: Mapping[str, str] | None = None,
+    image_is_subject: bool = False,
+    skip_bad: bool = False,
+    config: storage.PathLike | None = None,
+    overrides: Overrides | None = None,
+    address: str | None = None,
+) -> Manifest:
+    """Decodes a folder or archive of images or silhouettes into a data set, and returns its manifest.
+
+    `columns` names the table's columns by role, such as {"subject": "Patient no."}. Bad rows and files are refused
+    all at once; with `skip_bad` they are left out. Either way skipped.csv lists them.
+    """
+    settings = resolve(config, overrides, ["data"]).data
+    if unknown := set(columns or {}) - set(ALIASES):
+        raise UserError(f"Unknown column role {', '.join(unknown)}. The roles are: {', '.join(ALIASES)}.")
+    labels, test_list = (storage.locate(path) if path else None for path in (labels, test_list))
+    hints = Hints(labels, test_list, columns or {}, image_is_subject)
+    source, out = storage.locate(source), storage.locate(dataset)
+    existing = Dataset.open(out).manifest if storage.exists(storage.join(out, "manifest.json")) else None
+    if not existing:
+        storage.claim(out, {"command": "prepare"})
+
+    with archives.as_folder(source, scratch=storage.join(out, ".source.zip")) as root:
+        files = storage.files(root)
+        catalog = read_catalog(root, files, hints, settings)
+        note = next((name for name in files if name.rpartition("/")[2] == SYNTHETIC_NOTE), None)
+        synthetic = storage.read_record(storage.join(root, note), Synthetic) if note else None
+        del files
+        preprocessing = Preprocessing.of(_kind(catalog, root, settings), settings.size, settings.color)
+        _describe_source(catalog, source, preprocessing, synthetic)
+        shards = _write_shards(catalog, root, preprocessing, None if existing else out, skip_bad, address)
+
+    manifest = _manifest(catalog, preprocessing, synthetic, shards)
+    if existing and existing.fingerprint != manifest.fingerprint:
+        raise UserError(f"{out} holds a data set made from other images, labels or settings. Name another folder.")
+    if existing:
+        Dataset(out, existing).index()
+    else:
+        storage.write_json(storage.join(out, "manifest.json"), manifest.model_dump(mode="json"))
+    _describe_result(manifest, out)
+    return manifest
+
+
+def _kind(catalog: Catalog, root: str, settings: Data) -> Kind:
+    if kind := settings.kind or catalog.layout.kind:
+        return kind
+    votes = []
+    for source in catalog.rows["source"].sort_values().iloc[:: len(catalog.rows) // 15 + 1]:
+        with contextlib.suppress(BadInput):
+            votes.append(sharding.item(root, source, catalog.frames.get(source)).looks_like_gait())
+    return "gei" if 2 * sum(votes) > len(votes) else "photo"
+
+
+def _write_shards(
+    catalog: Catalog, root: str, preprocessing: Preprocessing, out: str | None, skip_bad: bool, address: str | None
+) -> list[Shard]:
+    """Leaves in the catalogue only the rows that the shards hold."""
+    if catalog.rows.empty:
+        _settle(catalog, out, skip_bad)
+    # Shuffled, so that any run of rows is a fair sample, even from a source that is sorted by age.
+    order = np.argsort([lot("shard", 0, source) for source in catalog.rows["source"]], kind="stable")
+    rows = catalog.rows.iloc[order].reset_index(drop=True)
+    walks = bool(catalog.frames) or storage.suffix(rows["source"][0]) in (".gif", ".npy")
+    shards = -(-len(rows) // sharding.rows_per_shard(preprocessing, walks))
+    rows["shard"] = np.arange(len(rows)) * shards // len(rows)
+    if out:
+        storage.remove(storage.join(out, "shards"))  # of an attempt that did not finish
+
+    def task(part: pd.DataFrame) -> pa.Table:
+        frames = pa.array([catalog.frames.get(source) for source in part["source"]], pa.list_(pa.string()))
+        return _table(part).append_column("frames", frames)
+
+    with cluster.session(address), console.progress("Decoding") as show:
+        write = sharding.WriteShard(root, preprocessing, out, job=uuid.uuid4().hex)
+        answers, done = [], 0
+        for answer in cluster.results(cluster.map_tables(write, [task(part) for _, part in rows.groupby("shard")])):
+            answers.append(answer)
+            done += len(answer)
+            show(done / len(rows), f"{done:,} of {len(rows):,}")
+        rows = rows.join(pa.concat_tables(answers).to_pandas()).assign(where=rows["source"])
+        catalog.rows = rows
+        catalog.reject(rows["error"].dropna())
+        written = catalog.rows
+        _drop_identical(catalog)
+        _settle(catalog, out, skip_bad)
+        dropped = [_table(part[["shard", "source"]]) for _, part in written.drop(catalog.rows.index).groupby("shard")]
+        if out and dropped:
+            cluster.map_tables(sharding.DropRows(out), dropped).materialize()
+
+    stored = [*dataset.COLUMNS[:-1], *catalog.attributes]
+    return [
+        Shard(file=sharding.shard_file(int(number)), rows=len(part), digest=dataset.labels_digest(_table(part[stored])))
+        for number, part in catalog.rows.groupby("shard")
+    ]
+
+
+def _table(rows: pd.DataFrame) -> pa.Table:
+    return pa.Table.from_pandas(rows, preserve_index=False).replace_schema_metadata()
+
+
+def _drop_identical(catalog: Catalog) -> None:
+    copies = catalog.rows[catalog.rows["digest"].duplicated(keep=False)].sort_values("source")
+    ages = copies.groupby("digest")["age"]
+    clashing = copies[ages.transform("min") != ages.transform("max")]
+    reasons = {}
+    for _, same in clashing.groupby("digest"):
+        one_of_each_age = same.drop_duplicates("age")
+        for row, age in same["age"].items():
+            other = one_of_each_age[one_of_each_age["age"] != age].iloc[0]
+            reasons[row] = f"age {age:g}, but the same image as {other['source']}, age {other['age']:g}"
+    catalog.reject(pd.Series(reasons, dtype=str))
+    rows = catalog.rows
+    leaking = (rows["side"] == "train") & rows["digest"].isin(copies["digest"][copies["side"] == "test"])
+    catalog.leave_out(leaking, "training copies of test images")
+
+
+def _settle(catalog: Catalog, out: str | None, skip_bad: bool) -> None:
+    """Records the bad rows and files, and stops unless the user lets them go."""
+    problems: list[Problem] = sorted(catalog.problems, key=lambda problem: (len(problem.where), problem.where))
+    if out:
+        storage.remove(storage.join(out, "skipped.csv"))
+    if out and problems:
+        storage.write(storage.join(out, "skipped.csv"), to_csv(["where", "problem"], problems))
+    if not catalog.rows.empty and (skip_bad or not problems):
+        return
+    if out:
+        storage.remove(storage.join(out, "shards"))
+    lines = [f"  {problem.where}: {problem.what}" for problem in problems[:MOST_PROBLEMS_SHOWN]]
+    if out and len(problems) > len(lines):
+        lines.append(f"  ... {storage.join(out, 'skipped.csv')} lists all of them.")
+    way_out = "No usable image with an age is left." if catalog.rows.empty else "Mend them, or pass --skip-bad."
+    heading = [f"Bad rows or files: {len(problems):,}."] if problems else []
+    raise UserError("\n".join([*heading, *lines, way_out]))
+
+
+def _manifest(
+    catalog: Catalog, preprocessing: Preprocessing, synthetic: Synthetic | None, shards: list[Shard]
+) -> Manifest:
+    by_side = {side: catalog.rows[catalog.rows["side"] == side] for side in ("train", "test")}
+    return Manifest(
+        fingerprint=dataset.digest([preprocessing.model_dump(), *(shard.digest for shard in shards)]),
+        layout=catalog.layout.name,
+        preprocessing=preprocessing,
+        synthetic=synthetic,
+        has_subject_ids=catalog.has_subject_ids,
+        official_sides=catalog.official_sides,
+        images={side: len(rows) for side, rows in by_side.items()},
+        subjects={side: rows["subject"].nunique() for side, rows in by_side.items()},
+        age_range=(catalog.rows["age"].min(), catalog.rows["age"].max()),
+        attributes=catalog.attributes,
+        columns=catalog.columns,
+        left_out=dict(+catalog.left_out),
+        skipped=len(catalog.problems),
+        shards=shards,
+    )
+
+
+def _describe_source(catalog: Catalog, source: str, to: Preprocessing, synthetic: Synthetic | None) -> None:
+    rows = catalog.rows
+    what = f"synthetic walkers in the layout of {catalog.layout.name}" if synthetic else catalog.layout.name
+    console.say(f"Reading {source} as {what}")
+    if len(rows):
+        images = count(len(rows), "walk" if catalog.frames else "image")
+        who = (
+            f" of {count(rows['subject'].nunique(), 'subject')}"
+            if catalog.has_subject_ids
+            else ", each its own subject"
+        )
+        console.say(f"  {images}{who}, aged {rows['age'].min():g} to {rows['age'].max():g}, to store as {to}")
+    if catalog.columns:
+        console.say("  Columns: " + ", ".join(f"{role} from {name!r}" for role, name in catalog.columns.items()))
+
+
+def _describe_result(manifest: Manifest, out: str) -> None:
+    if manifest.left_out:
+        console.say("  Left out: " + ", ".join(f"{number:,} {why}" for why, number in manifest.left_out.items()))
+    if manifest.skipped:
+        console.say(f"  Skipped as bad: {manifest.skipped:,}, listed in {storage.join(out, 'skipped.csv')}")
+    how = "as the source lists them" if manifest.official_sides else "split by subject"
+    console.say(f"Prepared {out}: {manifest.images['train']:,} to train and {manifest.images['test']:,} to test, {how}")

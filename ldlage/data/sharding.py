@@ -1,0 +1,79 @@
+"""Decodes a catalogue's images into shards on Ray Data. Pixels go from the workers straight to storage."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ldlage import storage
+from ldlage.data import dataset
+from ldlage.data.inputs import Item
+from ldlage.data.pixels import Preprocessing
+from ldlage.errors import BadInput
+
+SHARD_BYTES = 24 << 20  # of pixels, before compression
+MOST_WALKS_A_SHARD = 128  # a walk costs as much as fifty images
+DOWNLOADS = 16  # at once, in each task
+
+
+def rows_per_shard(preprocessing: Preprocessing, walks: bool) -> int:
+    rows = SHARD_BYTES // int(np.prod(preprocessing.shape))
+    return min(rows, MOST_WALKS_A_SHARD) if walks else rows
+
+
+def shard_file(number: int) -> str:
+    return f"shards/{number:05d}.parquet"
+
+
+def item(root: str, source: str, frames: Sequence[str] | None) -> Item:
+    return Item(source, [storage.join(root, name) for name in frames] if frames else storage.join(root, source))
+
+
+@dataclass(frozen=True)
+class WriteShard:
+    """Takes one shard's rows; answers with each row's digest, or what is wrong with it."""
+
+    root: str
+    preprocessing: Preprocessing
+    folder: str | None  # None only looks
+    job: str
+
+    def __call__(self, rows: pa.Table) -> pa.Table:
+        storage.begin_job(self.job)
+        images = np.empty((len(rows), *self.preprocessing.shape), np.uint8)
+        sources, frames = rows["source"].to_pylist(), rows["frames"].to_pylist()
+
+        def decode(at: int) -> tuple[str | None, str | None]:
+            try:
+                images[at] = item(self.root, sources[at], frames[at]).pixels(self.preprocessing)
+            except BadInput as error:
+                return None, str(error)
+            return dataset.image_digest(images[at]), None
+
+        in_bucket = not storage.is_local(self.root) and "::" not in self.root
+        with ThreadPoolExecutor(DOWNLOADS) as pool:
+            digests, errors = zip(*(pool.map if in_bucket else map)(decode, range(len(rows))), strict=True)
+        answer = pa.table({"digest": pa.array(digests, pa.string()), "error": pa.array(errors, pa.string())})
+        if self.folder:
+            shard = rows.drop_columns(["frames", "shard"]).append_column("digest", answer["digest"])
+            shard = shard.append_column("pixels", dataset.as_column(images))
+            good = shard.filter(pc.is_valid(answer["digest"])) if any(errors) else shard
+            dataset.write_shard(storage.join(self.folder, shard_file(rows["shard"][0].as_py())), good)
+        return answer
+
+
+@dataclass(frozen=True)
+class DropRows:
+    """Rewrites one shard without some of its rows: identical images show only once all are decoded."""
+
+    folder: str
+
+    def __call__(self, rows: pa.Table) -> pa.Table:
+        url = storage.join(self.folder, shard_file(rows["shard"][0].as_py()))
+        shard = dataset.read_shard(url)
+        kept = shard.filter(pc.invert(pc.is_in(shard["source"], rows["source"].cast(shard["source"].type))))
+        dataset.write_shard(url, kept)
+        return rows

@@ -1,0 +1,9 @@
+"""Mistakes that a user can mend. The command line prints these without a traceback."""
+
+
+class UserError(Exception):
+    """Names the cause, the file and the way out."""
+
+
+class BadInput(UserError):
+    """One file, image or row is unusable. The others may be fine."""

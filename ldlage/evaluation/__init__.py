@@ -1,0 +1,1 @@
+"""How accurate a model is, and whether its intervals hold."""

@@ -1,0 +1,60 @@
+"""One model's answers on one set of test rows, as the tables, plots and messages need them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ldlage.data.dataset import Dataset
+from ldlage.evaluation.metrics import covers
+from ldlage.models.calibration import raw_interval
+from ldlage.models.card import Card
+from ldlage.models.estimates import Estimates
+
+
+@dataclass(frozen=True)
+class Results:
+    card: Card
+    data: Dataset
+    rows: pd.DataFrame
+    found: Estimates
+    level: float
+    metrics: dict[str, Any]
+
+    @cached_property
+    def ages(self) -> np.ndarray:
+        return self.rows["age"].to_numpy()
+
+    def interval(self, level: float, raw: bool = False) -> tuple[np.ndarray, np.ndarray]:
+        """The calibrated interval, if there is one, unless `raw`."""
+        method = raw_interval if raw or not self.card.calibration else self.card.calibration.interval
+        return method(self.found.p, self.found.age, level)
+
+    def coverage(self, level: float, raw: bool) -> float:
+        return float(np.average(covers(self.interval(level, raw), self.ages), weights=self._one_per_subject))
+
+    @cached_property
+    def _one_per_subject(self) -> np.ndarray:
+        return 1 / self.rows.groupby("subject")["age"].transform("size").to_numpy()
+
+    def table(self) -> pd.DataFrame:
+        """predictions.csv, which begins as the output of `predict` does."""
+        lower, upper = self.interval(self.level) if self.card.calibration else (None, None)
+        answers = {"age": self.found.age.round(2), "std": self.found.std.round(2), "lower": lower, "upper": upper}
+        labels = self.rows[["subject", *self.data.manifest.attributes]]
+        return self.rows[["source"]].assign(**answers, true_age=self.ages).join(labels).sort_values("source")
+
+    def notes(self) -> list[str]:
+        """What a reader of the figures must know."""
+        youngest, oldest = self.card.age_range
+        notes = [self.card.caveat(self.level)]
+        if seen := self.metrics["left_out_as_seen"]:
+            notes.append(f"Left out, because the model has seen their subject or image: {seen:,} of the images.")
+        if outside := int(np.sum((self.ages < youngest - 1) | (self.ages > oldest + 1))):
+            notes.append(
+                f"Outside the training ages, {youngest:g} to {oldest:g}, where no interval is promised: "
+                f"{outside:,} of the test images. They count in every figure."
+            )
+        return [note for note in notes if note]

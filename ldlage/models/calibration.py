@@ -1,0 +1,118 @@
+"""Split conformal intervals that hold within each group of true ages. Arrays are (N, K) float64 unless noted."""
+
+import math
+from fractions import Fraction
+
+import numpy as np
+from pydantic import BaseModel
+
+from ldlage.errors import UserError
+
+GROUP_STARTS = (0, 13, 20, 40, 60)
+DEFAULT_LEVEL = 0.9
+
+
+def age_bin(ages: np.ndarray) -> np.ndarray:
+    return np.floor(ages + 0.5).astype(int)
+
+
+def age_group(ages: np.ndarray) -> np.ndarray:
+    return np.searchsorted(GROUP_STARTS, age_bin(ages), side="right") - 1
+
+
+def group_name(first: int, last: int | None = None) -> str:
+    after = (first if last is None else last) + 1
+    return f"{GROUP_STARTS[first]}" + (f"-{GROUP_STARTS[after] - 1}" if after < len(GROUP_STARTS) else "+")
+
+
+def log_softmax(logits: np.ndarray, temperature: float = 1.0) -> np.ndarray:
+    z = logits.astype(np.float64) / temperature
+    z -= z.max(axis=1, keepdims=True)
+    return z - np.log(np.exp(z).sum(axis=1, keepdims=True))
+
+
+def bin_scores(p: np.ndarray) -> np.ndarray:
+    """How far into a tail each bin lies: |F(k) - p(k) / 2 - 1 / 2|."""
+    return np.abs(p.cumsum(axis=1) - p / 2 - 0.5)
+
+
+def span(keep: np.ndarray, age: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Edges of the smallest run of bins that holds the kept ones and `age`. Whole numbers would miss decimal ages."""
+    keep = keep | (np.arange(keep.shape[1]) == age_bin(age)[:, None])
+    first, last = keep.argmax(axis=1), keep.shape[1] - 1 - keep[:, ::-1].argmax(axis=1)
+    return np.maximum(first - 0.5, 0), last + 0.5
+
+
+def raw_interval(p: np.ndarray, age: np.ndarray, level: float) -> tuple[np.ndarray, np.ndarray]:
+    """Between the distribution's own quantiles. Nothing guarantees this one."""
+    below, tail = p.cumsum(axis=1), (1 - level) / 2
+    return span((below > tail) & (below - p < 1 - tail), age)
+
+
+def check_level(level: float) -> None:
+    if not 0 < level < 1:
+        raise UserError(f"The level is a share between 0 and 1, such as 0.9, not {level:g}.")
+
+
+class Calibration(BaseModel):
+    temperature: float
+    scores: list[list[float]]  # for each age group, one for each calibration subject
+
+    @classmethod
+    def fit(cls, logits: np.ndarray, ages: np.ndarray, temperature: float) -> "Calibration":
+        scores = bin_scores(np.exp(log_softmax(logits, temperature)))[np.arange(len(ages)), age_bin(ages)]
+        groups = age_group(ages)
+        return cls(temperature=temperature, scores=[sorted(scores[groups == g]) for g in range(len(GROUP_STARTS))])
+
+    @property
+    def subjects(self) -> int:
+        return sum(map(len, self.scores))
+
+    def supports(self, level: float) -> bool:
+        return _rank(self.subjects, level) <= self.subjects
+
+    def pools(self, level: float) -> list[list[int]]:
+        """Runs of age groups that share a threshold. One too small for the level joins its smaller neighbour."""
+        check_level(level)
+        if not self.supports(level):
+            most = math.floor(1e4 * self.subjects / (self.subjects + 1)) / 1e4
+            raise UserError(f"The model's {self.subjects:,} calibration subjects support a level of {most} at most.")
+        pools = [[group] for group in range(len(self.scores))]
+        while True:
+            sizes = [sum(len(self.scores[group]) for group in pool) for pool in pools]
+            at = int(np.argmin(sizes))
+            if _rank(sizes[at], level) <= sizes[at]:
+                return pools
+            other = min((n for n in (at - 1, at + 1) if 0 <= n < len(pools)), key=sizes.__getitem__)
+            left = min(at, other)
+            pools[left : left + 2] = [pools[left] + pools[left + 1]]
+
+    def caveat(self, level: float) -> str | None:
+        merged = [group_name(pool[0], pool[-1]) for pool in self.pools(level) if len(pool) > 1]
+        if not merged:
+            return None
+        return (
+            f"Some age groups have too few calibration subjects for a {level * 100:g}% interval of their own: "
+            f"it holds over ages {' and '.join(merged)} taken together."
+        )
+
+    def interval(self, p: np.ndarray, age: np.ndarray, level: float) -> tuple[np.ndarray, np.ndarray]:
+        thresholds = np.empty(len(self.scores))
+        for pool in self.pools(level):
+            scores = np.sort(np.concatenate([self.scores[group] for group in pool]))
+            thresholds[pool] = scores[_rank(len(scores), level) - 1]
+        return span(bin_scores(p) <= thresholds[age_group(np.arange(p.shape[1]))], age)
+
+
+def _rank(subjects: int, level: float) -> int:
+    return math.ceil((subjects + 1) * Fraction(str(level)))  # in floats, 100 * 0.55 exceeds 55
+
+
+def fit_temperature(logits: np.ndarray, ages: np.ndarray) -> float:
+    """The one, from 1/4 to 8, that makes the true ages likeliest."""
+    from scipy.optimize import minimize_scalar  # slow to import, and prediction never needs it
+
+    def nll(temperature: float) -> float:
+        return -log_softmax(logits, temperature)[np.arange(len(ages)), age_bin(ages)].mean()
+
+    return float(minimize_scalar(nll, bounds=(0.25, 8), method="bounded").x)

@@ -1,0 +1,89 @@
+"""The networks. Each maps images (N, C, H, W), from 0 to 1, to logits (N, K), one for each age."""
+
+import itertools
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+Shape = tuple[int, int, int]  # height, width, channels
+
+
+class GEINet(nn.Module):
+    """Table 1 of Sakata et al. Shapes are for a 128x88 GEI."""
+
+    def __init__(self, shape: Shape, bins: int) -> None:
+        super().__init__()
+        height, width = (((side - 5) // 2 - 6) // 2 for side in shape[:2])
+        self.conv1, self.norm1 = nn.Conv2d(shape[2], 81, 5), nn.BatchNorm2d(81)
+        self.conv2, self.norm2 = nn.Conv2d(81, 45, 7), nn.BatchNorm2d(45)
+        self.fc3, self.norm3 = nn.Linear(45 * height * width, 1024), nn.BatchNorm1d(1024)
+        self.fc4 = nn.Linear(1024, bins)
+
+    def forward(self, x: Tensor) -> Tensor:
+        # ReLU and max-pool commute, and pooling first leaves ReLU a quarter of the values.
+        x = self.norm1(F.max_pool2d(self.conv1(x), 3, 2).relu())  # (N, 81, 61, 41)
+        x = self.norm2(F.max_pool2d(self.conv2(x), 2, 2).relu())  # (N, 45, 27, 17)
+        return self.head(x)
+
+    def head(self, x: Tensor) -> Tensor:
+        return self.fc4(self.norm3(self.fc3(x.permute(0, 2, 3, 1).flatten(1)).relu()))
+
+
+class Residual(nn.Module):
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.conv1, self.norm1 = nn.Conv2d(channels, channels, 3, padding=1, bias=False), nn.BatchNorm2d(channels)
+        self.conv2, self.norm2 = nn.Conv2d(channels, channels, 3, padding=1, bias=False), nn.BatchNorm2d(channels)
+        nn.init.zeros_(self.norm2.weight)  # starts as the identity
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (x + self.norm2(self.conv2(self.norm1(self.conv1(x)).relu_()))).relu_()
+
+
+class Compact(nn.Module):
+    """A residual net that a laptop trains: a stride-4 stem leaves little work at high resolution."""
+
+    WIDTHS = (24, 48, 96, 128)
+
+    def __init__(self, shape: Shape, bins: int) -> None:
+        super().__init__()
+        self.stem = _downsample(shape[2], self.WIDTHS[0], kernel=8, stride=4)
+        self.stages = nn.Sequential(
+            *(nn.Sequential(_downsample(a, b, 3, 2), Residual(b)) for a, b in itertools.pairwise(self.WIDTHS))
+        )
+        self.head = nn.Linear(self.WIDTHS[-1], bins)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = x - x.mean((1, 2, 3), keepdim=True)  # exposure and contrast say nothing about age
+        x = x / (x.square().mean((1, 2, 3), keepdim=True).sqrt() + 0.02)
+        return self.head(self.stages(self.stem(x)).mean((2, 3)))
+
+
+def _downsample(inputs: int, outputs: int, kernel: int, stride: int) -> nn.Sequential:
+    conv = nn.Conv2d(inputs, outputs, kernel, stride, padding=(kernel - stride + 1) // 2, bias=False)
+    return nn.Sequential(conv, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
+
+
+NETWORKS = {"compact": Compact, "geinet": GEINet}
+
+
+def build(name: str, shape: Shape, bins: int, seed: int = 0) -> nn.Module:
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        return NETWORKS[name](shape, bins).to(memory_format=torch.channels_last)
+
+
+def as_input(pixels: Tensor) -> Tensor:
+    """Stored pixels (N, H, W, C) uint8 -> (N, C, H, W) from 0 to 1, channels-last in memory."""
+    return pixels.permute(0, 3, 1, 2) / 255
+
+
+@torch.inference_mode()
+def logits(network: nn.Module, pixels: Tensor) -> Tensor:
+    """(N, H, W, C) uint8 anywhere -> (N, K) on the CPU, from the network in evaluation mode."""
+    device = next(network.parameters()).device
+    budget = 2**19 if device.type == "cpu" else 2**23  # pixels in a batch: on a CPU, activations stay in its cache
+    batches = pixels.split(max(1, budget // (pixels.shape[1] * pixels.shape[2])))
+    network.eval()
+    return torch.cat([network(as_input(batch.to(device))) for batch in batches]).cpu()

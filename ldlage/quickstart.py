@@ -1,0 +1,39 @@
+"""`ldlage demo`: the whole flow, on synthetic walkers."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from ldlage import cluster, console, storage
+from ldlage.data.dataset import Dataset
+from ldlage.data.prepare import prepare
+from ldlage.data.synth import synth
+from ldlage.models.estimates import Prediction
+from ldlage.models.model import load
+from ldlage.training.train import train
+
+SUBJECTS = 2400
+EXAMPLE_AGES = (5, 10, 17, 30, 45, 70)
+
+
+@dataclass(frozen=True)
+class Demo:
+    metrics: dict[str, Any]
+    examples: list[tuple[float, Prediction]]  # with their true ages
+    report: str
+
+
+def demo(out: storage.PathLike = "ldlage-demo", *, address: str | None = None) -> Demo:
+    """Draws synthetic walkers, prepares them, trains and calibrates a model, and tests it."""
+    out = storage.locate(out)
+    storage.claim(out, {"command": "demo"})
+    walkers, dataset, run = (storage.join(out, name) for name in ("walkers", "dataset", "run"))
+    console.say("This demo runs on synthetic walkers. Its figures say nothing about real people.")
+    with cluster.session(address):
+        synth(walkers, SUBJECTS)
+        prepare(walkers, dataset)
+        metrics = train(dataset, run, config="demo")
+    assert metrics is not None
+    test = Dataset.open(dataset).index().query("side == 'test'")
+    rows = test.loc[[(test["age"] - age).abs().idxmin() for age in EXAMPLE_AGES]]
+    answers = load(run).predict([storage.join(walkers, source) for source in rows["source"]])
+    return Demo(metrics, list(zip(rows["age"], answers, strict=True)), storage.join(run, "report.html"))

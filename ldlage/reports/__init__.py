@@ -1,0 +1,1 @@
+"""Plots, and the self-contained page that shows them."""

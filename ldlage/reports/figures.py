@@ -1,0 +1,127 @@
+"""The figures of an evaluation report."""
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from ldlage.evaluation.metrics import cumulative_score
+from ldlage.evaluation.results import Results
+from ldlage.models.estimates import Prediction
+from ldlage.reports import plots
+from ldlage.reports.plots import BLUE, GREY, INK, ORANGE
+from ldlage.splits.subjects import lot
+
+HALF, WHOLE = (4.7, 3.7), (9.6, 4.4)  # inches
+LEVELS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.95, 0.99)
+
+
+def examples(results: Results, show_images: bool) -> Figure:
+    """The gait paper's Fig. 5: two children, two adults and two of the old, drawn by lot."""
+    chosen = _examples(results)
+    columns = -(-len(chosen) // 2)
+    figure = Figure(WHOLE)
+    grid = (
+        figure.add_gridspec(2, 2 * columns, width_ratios=[1, 3] * columns)
+        if show_images
+        else figure.add_gridspec(2, columns)
+    )
+    lower, upper = results.interval(results.level)
+    for place, at in enumerate(chosen):
+        column, row = divmod(place, 2)
+        axes = figure.add_subplot(grid[row, 2 * column + 1 if show_images else column])
+        answer = Prediction("", results.found.age[at], None, lower[at], upper[at], results.found.p[at])
+        plots.distribution(axes, answer, _interval_name(results), results.ages[at])
+        axes.set_title(f"True {results.ages[at]:.3g}, estimate {plots.in_words(answer)}", fontsize=8.5)
+        if show_images:
+            picture = figure.add_subplot(grid[row, 2 * column])
+            picture.imshow(next(results.data.pixels(results.rows.iloc[[at]]))[0], cmap="gray", vmin=0, vmax=255)
+            picture.set_title(results.rows["subject"].iloc[at][-12:], fontsize=7, loc="center")
+            picture.set_axis_off()
+    plots.legend_above(figure, axes)
+    return figure
+
+
+def scatter(results: Results) -> Figure:
+    """The gait paper's Fig. 6."""
+    figure, top = Figure(HALF), 1.04 * max(results.ages.max(), results.found.age.max())
+    axes = figure.subplots()
+    axes.plot([0, top], [0, top], color=INK, lw=0.8)
+    axes.scatter(results.ages, results.found.age, **_dots(results))
+    axes.set(xlim=(0, top), ylim=(0, top), xlabel="True age (years)", ylabel="Estimated age (years)")
+    return figure
+
+
+def cs_curve(results: Results) -> Figure:
+    figure, years, errors = Figure(HALF), np.linspace(0, 20, 201), results.found.age - results.ages
+    axes = figure.subplots()
+    axes.plot(years, [cumulative_score(errors, tolerance) for tolerance in years], color=BLUE)
+    for tolerance in (1, 5, 10):
+        share = results.metrics[f"cs{tolerance}"]
+        axes.plot(tolerance, share, "o", color=BLUE, ms=4)
+        axes.annotate(f"{share:.1%}", (tolerance, share), (5, -11), textcoords="offset points")
+    axes.set(
+        xlim=(0, 20), ylim=(0, 1.02), xlabel="Tolerance (years)", ylabel="Images within it", xticks=range(0, 21, 5)
+    )
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    return figure
+
+
+def coverage(results: Results) -> Figure:
+    figure = Figure(HALF)
+    axes = figure.subplots()
+    axes.plot([0, 1], [0, 1], color=INK, lw=0.8)
+    axes.plot(LEVELS, [results.coverage(at, raw=True) for at in LEVELS], "o--", ms=3, color=GREY, label="Raw range")
+    if calibration := results.card.calibration:
+        levels = list(filter(calibration.supports, LEVELS))
+        axes.plot(levels, [results.coverage(at, raw=False) for at in levels], "o-", ms=4, color=BLUE, label="Interval")
+    axes.set(xlim=(0, 1.02), ylim=(0, 1.02), xlabel="Promised coverage", ylabel="Actual coverage")
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter(PercentFormatter(1))
+    axes.legend(loc="lower right")
+    return figure
+
+
+def width(results: Results) -> Figure:
+    figure = Figure(HALF)
+    axes = figure.subplots()
+    lower, upper = results.interval(results.level)
+    points = pd.DataFrame({"age": results.ages, "width": upper - lower})
+    medians = points.groupby(points["age"] // 5).median()
+    axes.scatter(points["age"], points["width"], **_dots(results))
+    axes.plot(medians["age"], medians["width"], "o-", ms=3, color=ORANGE, label="Median in each five years")
+    axes.set(xlim=0, ylim=0, xlabel="True age (years)", ylabel=f"Width of the {_interval_name(results)} (years)")
+    axes.legend(loc="lower right")
+    return figure
+
+
+def training(results: Results) -> Figure:
+    history = pd.DataFrame([epoch.model_dump() for epoch in results.card.history]).dropna(axis=1)
+    curves = {"loss": "Training loss", "validation_mae": "Validation MAE (years)"}
+    curves = {name: title for name, title in curves.items() if name in history}
+    figure = Figure((WHOLE[0], 2.8))
+    for at, (name, title) in enumerate(curves.items(), start=1):
+        axes = figure.add_subplot(1, len(curves), at)
+        axes.plot(history["epoch"], history[name], ".-", color=BLUE)
+        axes.axvline(results.card.epoch, color=ORANGE, lw=1, ls="--", label="Epoch kept")
+        axes.set(xlabel="Epoch", ylabel=title)
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    axes.legend(loc="upper center")
+    return figure
+
+
+def _examples(results: Results) -> list[int]:
+    order = np.argsort([lot("example", 0, digest) for digest in results.rows["digest"]])
+    ages = results.ages[order]
+    firsts = [order[(ages >= start) & (ages < stop)][:2] for start, stop in ((0, 13), (20, 50), (60, np.inf))]
+    chosen = list(dict.fromkeys([*np.concatenate(firsts), *order[:6]]))[:6]  # any others stand in for a missing group
+    return sorted(chosen, key=results.ages.__getitem__)
+
+
+def _interval_name(results: Results) -> str:
+    return f"{results.level * 100:g}% interval" if results.card.calibration else f"raw {results.level * 100:g}% range"
+
+
+def _dots(results: Results) -> dict:
+    alpha = float(np.clip(15 / np.sqrt(len(results.ages)), 0.06, 0.8))
+    return {"s": 9, "color": BLUE, "alpha": alpha, "linewidths": 0, "rasterized": True}

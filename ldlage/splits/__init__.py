@@ -1,0 +1,1 @@
+"""Which subjects go to which side."""

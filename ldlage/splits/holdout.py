@@ -1,0 +1,45 @@
+"""Divides a data set's training side into subjects to train on, to validate on and to calibrate on."""
+
+import numpy as np
+import pandas as pd
+
+from ldlage.config import Holdout
+from ldlage.errors import UserError
+from ldlage.splits.subjects import lot, shuffled
+
+LEAST_CALIBRATION = 9  # subjects: fewer cannot support a 90% interval
+# Where identical images fall into several roles, the copies in the role that comes first here stay.
+ROLES = ("test", "calibration", "validation", "train")
+
+
+def roles(index: pd.DataFrame, holdout: Holdout) -> pd.Series:
+    """For each row, one of ROLES, or `unused`. Calibration uses one image of each subject, as its guarantee needs."""
+    subjects = shuffled(index["subject"][index["side"] == "train"], "holdout", holdout.seed)
+    calibrating = _count(holdout.calibration, len(subjects), default=1 / 5, least=LEAST_CALIBRATION, most=3000)
+    validating = _count(holdout.validation, len(subjects), default=1 / 15, least=2, most=1000)
+    if calibrating and not validating:
+        raise UserError("Calibration fits its temperature on validation subjects: holdout.validation cannot be 0.")
+
+    role = index["side"].copy()
+    role[index["subject"].isin(subjects[:calibrating])] = "calibration"
+    role[index["subject"].isin(subjects[calibrating : calibrating + validating])] = "validation"
+    rank = role.map(ROLES.index)
+    role[rank > rank.groupby(index["digest"]).transform("min")] = "unused"
+    drawn = index[role == "calibration"].sort_values("digest", key=lambda d: d.map(lambda x: lot("image", 0, x)))
+    role[drawn.index[drawn["subject"].duplicated() | drawn["digest"].duplicated()]] = "unused"
+
+    kept = role.value_counts()
+    enough = kept.get("train", 0) >= 2 and (kept.get("validation", 0) or not validating)
+    if not enough or (calibrating and kept.get("calibration", 0) < LEAST_CALIBRATION):
+        raise UserError(
+            f"The training side has {len(subjects)} subjects: too few to train with {validating} held out for "
+            f"validation and {calibrating} for calibration (a 90% interval needs {LEAST_CALIBRATION} with distinct "
+            "images). Add subjects, or train without intervals: holdout.calibration=0 holdout.validation=0."
+        )
+    return role
+
+
+def _count(share: float | None, subjects: int, default: float, least: int, most: int) -> int:
+    if share is None:
+        return int(np.clip(round(default * subjects), least, most))
+    return max(1, round(share * subjects)) if share else 0

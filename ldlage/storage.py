@@ -1,0 +1,233 @@
+"""Files by path or fsspec URL. What is written appears whole or not at all."""
+
+import json
+import os
+import posixpath
+import re
+import uuid
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import IO, Any, TypeVar
+
+import fsspec
+from fsspec import AbstractFileSystem
+from fsspec.implementations.local import LocalFileSystem
+from fsspec.implementations.zip import ZipFileSystem
+from pydantic import BaseModel, ValidationError
+
+from ldlage.errors import BadInput, UserError
+
+PathLike = str | os.PathLike[str]
+Record = TypeVar("Record", bound=BaseModel)
+STRAY = re.compile(r"(^|/)(\.|~\$|__MACOSX/|@eaDir/|Thumbs\.db$|desktop\.ini$)", re.IGNORECASE)
+SMALL_FILE = 2**16
+EXTRAS = {"s3": "s3", "gs": "gcs", "gcs": "gcs"}
+
+_LOCAL = LocalFileSystem()
+
+
+def locate(path: PathLike) -> str:
+    """The form of a user's path that means the same in every process: absolute, or a URL."""
+    text = os.fspath(path).removeprefix("file://")
+    if is_local(text):
+        return os.path.abspath(os.path.expanduser(text))
+    if re.search(r"://([^/:]*:(?!:)[^@]*|[^/]*)@|[?&](x-amz-|x-goog-|sig=|signature=|token=)", text, re.IGNORECASE):
+        raise UserError("A URL holds credentials, which would reach logs. Give them in the environment instead.")
+    inner, chained, outer = text.partition("::")
+    return f"{inner}::{locate(outer)}" if chained else text.rstrip("/")
+
+
+def is_local(url: str) -> bool:
+    return "://" not in url
+
+
+def join(url: str, *names: str) -> str:
+    inner, chained, outer = (url, "", "") if is_local(url) else url.partition("::")
+    return posixpath.join(inner, *names) + chained + outer
+
+
+def suffix(url: str) -> str:
+    return posixpath.splitext(url if is_local(url) else url.partition("::")[0])[1].lower()
+
+
+def filesystem(url: str) -> tuple[AbstractFileSystem, str]:
+    if is_local(url):
+        return _LOCAL, url
+    inner, _, archive = url.partition("::")
+    protocol, _, path = inner.partition("://")
+    if protocol == "zip" and archive:
+        return _zip(archive), path.strip("/")
+    try:
+        return fsspec.url_to_fs(url, use_listings_cache=False)
+    except ImportError as error:
+        way_out = f"Install ldlage with its `{EXTRAS[protocol]}` extra." if protocol in EXTRAS else error
+        raise UserError(f"Cannot open {url}. {way_out}") from error
+
+
+@lru_cache(maxsize=2)
+def _zip(archive: str) -> ZipFileSystem:
+    """Opening reads the whole directory, so a process does it once. Members are small: so are the reads."""
+    fs, path = filesystem(archive)
+    return ZipFileSystem(fs.open(path, block_size=2**16))
+
+
+@lru_cache(maxsize=1)
+def begin_job(job: object) -> None:
+    """Forgets open archives when the job changes: one may have been replaced since this process last read it."""
+    _zip.cache_clear()
+
+
+@contextmanager
+def _reaching(verb: str, url: str) -> Iterator[tuple[Any, str]]:
+    """Each file system has exceptions of its own; users get one sentence for all of them."""
+    try:
+        yield filesystem(url)
+    except UserError:
+        raise
+    except FileNotFoundError as error:
+        raise BadInput(f"Cannot {verb} {url}: no such file, folder or bucket.") from error
+    except Exception as error:
+        raise UserError(f"Cannot {verb} {url}: {getattr(error, 'strerror', None) or error}") from error
+
+
+def exists(url: str) -> bool:
+    return _type(url) is not None
+
+
+def is_folder(url: str) -> bool:
+    return _type(url) == "directory"
+
+
+def _type(url: str) -> str | None:
+    with _reaching("read", url) as (fs, path):
+        try:
+            return fs.info(os.path.realpath(path) if is_local(url) else path)["type"]
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
+
+def files(url: str) -> list[str]:
+    """Every file below a folder, by relative name, less hidden files and what file managers leave behind."""
+    with _reaching("list", url) as (fs, path):
+        found = _walk(path) if is_local(url) else fs.find(path)
+        names = (name.removeprefix(path).lstrip("/") for name in found if not name.endswith("/"))
+        return sorted(name for name in names if name and not STRAY.search(name))
+
+
+def _walk(root: str) -> Iterator[str]:
+    """Unlike fsspec's walk, follows links to folders and looks up no file's size."""
+
+    def refuse(error: OSError) -> None:
+        if not isinstance(error, FileNotFoundError):
+            raise error
+
+    for folder, below, names in os.walk(root, onerror=refuse, followlinks=True):
+        here = os.path.realpath(folder) + "/"
+        below[:] = [d for d in below if d[0] != "." and not here.startswith(os.path.realpath(f"{folder}/{d}") + "/")]
+        yield from (f"{folder}/{name}" for name in names)
+
+
+def read(url: str, limit: int | None = None) -> bytes:
+    with _reaching("read", url) as (fs, path):
+        try:
+            data = fs.cat_file(path) if limit is None else _read_up_to(fs, path, limit + 1)
+        except (PermissionError, IsADirectoryError, KeyError, zipfile.BadZipFile, zlib.error) as error:
+            raise BadInput(f"Cannot read {url}: {getattr(error, 'strerror', None) or error}") from error
+    if limit is not None and len(data) > limit:
+        raise BadInput(f"{url} is larger than the limit of {limit >> 20} MB.")
+    return data
+
+
+def _read_up_to(fs: AbstractFileSystem, path: str, size: int) -> bytes:
+    with open(path, "rb") if fs is _LOCAL else fs.open(path) as file:
+        start = file.read(SMALL_FILE)  # asking for `size` at once would allocate that much for every image
+        return start if len(start) < SMALL_FILE else start + file.read(size - SMALL_FILE)
+
+
+@contextmanager
+def stream(url: str, mode: str = "rb") -> Iterator[IO[bytes]]:
+    """For what is too large to hold, or is read only in part."""
+    with _reaching("read" if mode == "rb" else "write", url) as (fs, path):
+        if mode == "wb" and is_local(url):
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+        with fs.open(path, mode, block_size=2**18 if mode == "rb" else None) as file:
+            yield file
+
+
+def write(url: str, data: bytes) -> None:
+    if not is_local(url):
+        with _reaching("write", url) as (fs, path):
+            fs.pipe_file(path, data)  # an object appears only when its upload is complete
+        return
+    partial = f"{os.path.dirname(url)}/.{uuid.uuid4().hex}.partial"
+    with _reaching("write", url):
+        os.makedirs(os.path.dirname(url), exist_ok=True)
+        with open(partial, "wb") as file:
+            file.write(data)
+        os.replace(partial, url)
+
+
+def write_new(url: str, data: bytes, overwrite: bool) -> None:
+    """Writes a file that the user named, unless something else is already there."""
+    if not overwrite and exists(url) and read(url) != data:
+        raise UserError(f"{url} exists. Name another file, or pass --overwrite.")
+    write(url, data)
+
+
+def remove(url: str) -> None:
+    with _reaching("remove", url) as (fs, path):
+        if is_local(url) and is_folder(url):
+            fs.rm(path, recursive=True)
+        elif is_folder(url):
+            for name in fs.find(path):
+                fs.rm_file(name)
+        elif exists(url):
+            fs.rm_file(path)
+
+
+def write_json(url: str, value: Any) -> None:
+    write(url, json.dumps(value, indent=1, allow_nan=False).encode() + b"\n")
+
+
+def read_json(url: str) -> Any:
+    try:
+        return json.loads(read(url))
+    except ValueError as error:
+        raise UserError(f"{url} is damaged: {error}. Restore it from a copy.") from error
+
+
+def read_record(url: str, schema: type[Record], newest_version: int | None = None) -> Record:
+    """A JSON file of ours, checked against its schema and, if it has one, its format version."""
+    stored = read_json(url)
+    if newest_version is not None:
+        check_version(stored, newest_version, url)
+    try:
+        return schema.model_validate(stored)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        raise UserError(f"{url} is damaged at {fault['loc']}: {fault['msg']}. Restore it from a copy.") from error
+
+
+def check_version(stored: Any, known: int, url: str) -> None:
+    version = stored.get("format_version") if isinstance(stored, dict) else None
+    if not isinstance(version, int):
+        raise UserError(f"{url} has no format version, so ldlage did not write it.")
+    if version > known:
+        raise UserError(f"{url} has format version {version}; this ldlage reads up to {known}. Upgrade ldlage.")
+
+
+def claim(folder: str, job: dict[str, Any]) -> None:
+    """Takes an empty folder for a job's output, or one that the same job took before."""
+    marker = join(folder, ".ldlage.json")
+    if exists(marker) and read_json(marker) == job:
+        return
+    require_empty(folder)
+    write_json(marker, job)
+
+
+def require_empty(folder: str) -> None:
+    if exists(folder) and (not is_folder(folder) or files(folder)):
+        raise UserError(f"{folder} already holds something else. Name a new or empty folder.")

@@ -1,0 +1,75 @@
+"""A run's state at one step, as one safetensors file."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import safetensors.torch
+import torch
+from pydantic import BaseModel
+from safetensors import SafetensorError
+from torch import Tensor
+
+from ldlage import storage
+from ldlage.models.card import Epoch
+
+FORMAT_VERSION = 1
+KEPT = 2
+
+
+class Progress(BaseModel):
+    format_version: int = FORMAT_VERSION
+    step: int = 0  # steps done
+    epoch_loss: float = 0.0  # their sum, in the current epoch
+    history: list[Epoch] = []
+    best: Epoch | None = None  # by validation MAE
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    progress: Progress
+    weights: dict[str, Tensor]
+    optimizer: dict[str, Tensor]
+    best_weights: dict[str, Tensor]  # empty without validation subjects
+
+
+def serialise(tensors: Mapping[str, Tensor]) -> bytes:
+    return safetensors.torch.save({name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()})
+
+
+@dataclass(frozen=True)
+class Checkpoints:
+    folder: str
+
+    def urls(self) -> list[str]:
+        """Newest first."""
+        names = (name for name in storage.files(self.folder) if name.startswith("step-"))
+        return [storage.join(self.folder, name) for name in sorted(names, reverse=True)]
+
+    def save(self, checkpoint: Checkpoint) -> None:
+        record = bytearray(checkpoint.progress.model_dump_json().encode())
+        tensors = {"progress": torch.frombuffer(record, dtype=torch.uint8)}
+        for part in ("weights", "optimizer", "best_weights"):
+            tensors |= {f"{part}:{name}": tensor for name, tensor in getattr(checkpoint, part).items()}
+        url = storage.join(self.folder, f"step-{checkpoint.progress.step:09d}.safetensors")
+        storage.write(url, serialise(tensors))
+        for old in [other for other in self.urls() if other < url][KEPT - 1 :]:
+            storage.remove(old)
+
+    def latest(self, tell: Callable[[str], None]) -> Checkpoint | None:
+        for url in self.urls():
+            try:
+                return _read(url)
+            except SafetensorError:
+                tell(f"Passing over {url}, which is damaged.")
+        return None
+
+
+def _read(url: str) -> Checkpoint:
+    tensors = safetensors.torch.load(storage.read(url))
+    progress = Progress.model_validate_json(tensors.pop("progress").numpy().tobytes())
+    storage.check_version(progress.model_dump(), FORMAT_VERSION, url)
+    parts: dict[str, dict[str, Tensor]] = {"weights": {}, "optimizer": {}, "best_weights": {}}
+    for key, tensor in tensors.items():
+        part, _, name = key.partition(":")
+        parts[part][name] = tensor
+    return Checkpoint(progress, **parts)

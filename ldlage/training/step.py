@@ -1,0 +1,68 @@
+"""From a batch to gradients, on one worker and over all of them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+
+from ldlage.data.pixels import Kind
+from ldlage.models.loss import joint_loss
+from ldlage.models.networks import as_input
+from ldlage.training.augment import augment
+
+
+class Batch(NamedTuple):
+    pixels: Tensor  # (N, H, W, C) uint8
+    ages: Tensor  # (N,)
+    draws: Tensor  # (N, DRAWS)
+
+
+Step = Callable[[Batch], Tensor]  # sets each weight's gradient, and returns the loss
+
+
+@dataclass(frozen=True)
+class Objective:
+    """The loss of a batch. Its settings are a tensor, so that compiled code serves any values of them."""
+
+    forward: Callable[[Tensor], Tensor]
+    sigma_and_weights: Tensor  # sigma, and lambda_KL and lambda_MAE times this worker's share of the batch
+    augment_as: Kind | None
+    bf16: bool = False
+
+    def loss(self, pixels: Tensor, ages: Tensor, draws: Tensor) -> Tensor:
+        x = as_input(pixels)
+        if self.augment_as:
+            x = augment(x, draws, self.augment_as)
+        with torch.autocast(x.device.type, torch.bfloat16, enabled=self.bf16):
+            logits = self.forward(x)
+        return joint_loss(logits, ages, *self.sigma_and_weights.unbind())
+
+
+def step_of(network: nn.Module, loss: Callable[[Tensor, Tensor, Tensor], Tensor]) -> Step:
+    def step(batch: Batch) -> Tensor:
+        network.zero_grad()
+        value = loss(*batch)
+        value.backward()
+        return value.detach()
+
+    return step
+
+
+def gradients(network: nn.Module) -> list[Tensor]:
+    return [weight.grad for weight in network.parameters() if weight.grad is not None]
+
+
+def sum_over_workers(network: nn.Module, loss: Tensor) -> Tensor:
+    """Leaves every worker with the global batch's gradients, and returns its loss: all see a NaN at the same step.
+
+    One all-reduce after the backward pass, rather than DDP's hooks within it, keeps the pass fit for a CUDA graph.
+    """
+    tensors = [loss, *gradients(network)]
+    flat = torch.cat([tensor.reshape(-1) for tensor in tensors])
+    dist.all_reduce(flat)
+    for tensor, total in zip(tensors, flat.split([tensor.numel() for tensor in tensors]), strict=True):
+        tensor.copy_(total.view(tensor.shape))
+    return loss

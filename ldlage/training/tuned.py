@@ -1,0 +1,107 @@
+"""The step for GPUs: bf16, compiled, replayed as a CUDA graph, and trusted only after a comparison."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor, nn
+
+from ldlage.models.networks import GEINet
+from ldlage.training.step import Batch, Objective, Step, gradients, step_of
+
+REWRITE_SHAPE = (128, 88, 1)
+REWRITE_MOST_IMAGES = 4096  # the kernels index with 32 bits
+
+
+def tuned_step(network: nn.Module, objective: Objective, first: Batch, tell: Callable[[str], None]) -> Step:
+    """The fastest step that agrees with the plain network on the first batch. Says which that is, and why."""
+    if torch.cuda.get_device_capability() < (8, 0):
+        tell(f"Using the plain fp32 step: the {torch.cuda.get_device_name()} has no bf16 tensor cores.")
+        return step_of(network, objective.loss)
+    torch.backends.cudnn.benchmark = True
+
+    def graphed(forward: Callable[[Tensor], Tensor]) -> Step:
+        loss = torch.compile(dataclasses.replace(objective, forward=forward, bf16=True).loss, dynamic=False)
+        return _as_graph(network, step_of(network, loss), first)
+
+    def rewritten() -> Step:
+        from ldlage.models import fast_geinet  # needs Triton, which only torch's GPU builds bring
+
+        assert isinstance(network, GEINet)
+        return graphed(functools.partial(fast_geinet.forward, network))
+
+    candidates = {"the tuned step (bf16, compiled, CUDA graph)": lambda: graphed(network)}
+    if isinstance(network, GEINet):
+        if first.pixels.shape[1:] == REWRITE_SHAPE and len(first.pixels) <= REWRITE_MOST_IMAGES:
+            candidates = {"the tuned step with the GEINet rewrite": rewritten} | candidates
+        else:
+            tell(f"Using plain GEINet: its rewrite takes up to {REWRITE_MOST_IMAGES:,} grey 128x88 images a worker.")
+    tell("Compiling the step for this GPU")
+    return first_that_agrees(candidates, network, objective, first, tell)
+
+
+def first_that_agrees(
+    candidates: dict[str, Callable[[], Step]],
+    network: nn.Module,
+    objective: Objective,
+    batch: Batch,
+    tell: Callable[[str], None],
+) -> Step:
+    """bf16 itself moves the gradients, so a candidate is held to the plain network's own error in bf16."""
+
+    def outcome(step: Step) -> list[Tensor]:
+        return [step(batch).clone(), *(gradient.clone() for gradient in gradients(network) if gradient.ndim > 1)]
+
+    def errors(step: Step) -> Tensor:
+        return torch.stack([(a - b).norm() / (b.norm() + 1e-12) for a, b in zip(outcome(step), exact, strict=True)])
+
+    plain = step_of(network, objective.loss)
+    with _keeping_statistics(network):
+        exact = outcome(plain)
+        allowed = 1.5 * errors(step_of(network, dataclasses.replace(objective, bf16=True).loss)) + 0.02
+        for name, build in candidates.items():
+            try:
+                step = build()
+                found = errors(step)
+            except Exception as error:  # no C compiler, too little shared memory, an old driver
+                tell(f"Not using {name}: {type(error).__name__}: {str(error).strip().partition(chr(10))[0]}")
+                continue
+            if (found <= allowed).all():
+                tell(f"Using {name}; it agrees with the plain network on the first batch.")
+                return step
+            tell(f"Not using {name}: on the first batch it is {found.max():.0%} away from the plain network.")
+    tell("Using the plain fp32 step.")
+    return plain
+
+
+@contextmanager
+def _keeping_statistics(network: nn.Module) -> Iterator[None]:
+    """Trial steps leave no trace in BatchNorm's running statistics."""
+    before = [buffer.clone() for buffer in network.buffers()]
+    yield
+    for buffer, value in zip(network.buffers(), before, strict=True):
+        buffer.copy_(value)
+
+
+def _as_graph(network: nn.Module, step: Step, example: Batch) -> Step:
+    """A replay reads and writes the memory that the capture did: these inputs, the loss, and each weight's `grad`."""
+    inputs = Batch(*(tensor.clone() for tensor in example))
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):  # compiling and autotuning cannot be captured
+        for _ in range(3):
+            step(inputs)
+    torch.cuda.synchronize()
+    network.zero_grad()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph, capture_error_mode="thread_local"):  # NCCL's watchdog thread may call CUDA meanwhile
+        loss = step(inputs)
+
+    def replay(batch: Batch) -> Tensor:
+        for fixed, tensor in zip(inputs, batch, strict=True):
+            fixed.copy_(tensor)
+        graph.replay()
+        return loss
+
+    return replay
