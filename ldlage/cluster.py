@@ -2,9 +2,11 @@
 
 import logging
 import os
+import secrets
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 from unittest import mock
 
 import pyarrow as pa
@@ -45,6 +47,7 @@ def session(address: str | None = None) -> Iterator[None]:
 
 def _connect(address: str, stack: ExitStack) -> None:
     if address == "local":
+        _ensure_token()
         stack.enter_context(mock.patch.dict(os.environ, PRIVATE))
         stack.enter_context(mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))  # read at import
         # Even with the dashboard and usage reports off, this process asks cloud metadata servers where it runs.
@@ -55,6 +58,15 @@ def _connect(address: str, stack: ExitStack) -> None:
         raise UserError(f"Cannot join Ray at {address}: {error}") from error
     context = ray.data.DataContext.get_current()
     context.enable_progress_bars = context.print_on_execution_start = False
+
+
+def _ensure_token() -> None:
+    """Where Ray would make it, but without the line that its C++ side then prints."""
+    path = Path.home() / ".ray" / "auth_token"
+    with suppress(OSError):  # there is one already, or Ray will say what is wrong
+        path.parent.mkdir(mode=0o700, exist_ok=True)
+        with open(path, "x", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            file.write(secrets.token_hex(32))
 
 
 @contextmanager

@@ -38,7 +38,7 @@ class Model(Section):
 class Loss(Section):
     sigma: float = Field(2.0, ge=0.01, description="Spread of the label distribution, in years (Eq. 4)")
     kl_weight: float = Field(1.0, ge=0, description="Weight of the KL term (Eq. 8)")
-    mae_weight: float = Field(1.0, ge=0, description="Weight of the MAE term (Eq. 8)")
+    mae_weight: float = Field(0.2, ge=0, description="Weight of the MAE term (Eq. 8)")
 
     @model_validator(mode="after")
     def has_a_term(self) -> Self:
@@ -48,7 +48,7 @@ class Loss(Section):
 
 
 class Train(Section):
-    epochs: int = Field(60, ge=1, description="Passes over the training images")
+    epochs: int = Field(50, ge=1, description="Passes over the training images")
     batch_size: int = Field(64, ge=2, description="Images in a step, over all workers")
     optimizer: Literal["muon", "adam"] = Field(
         "muon", description="`muon` is for hidden convolutions; Adam does the rest"
@@ -146,7 +146,7 @@ def _parse(text: str | bytes, origin: str) -> Any:
 
 
 def _flatten(tree: Mapping[str, Any]) -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in tree.items():
         if isinstance(value, Mapping):
             flat |= {f"{key}.{name}": leaf for name, leaf in value.items()}

@@ -36,9 +36,13 @@ def as_folder(source: str, scratch: str) -> Iterator[str]:
 
 
 def _repack(archive: str, to: str) -> None:
-    with storage.stream(to, "wb") as out, zipfile.ZipFile(out, "w") as zipped, storage.stream(archive) as packed:
-        with tarfile.open(fileobj=packed, mode="r|*") as tar:
-            for member in tar:
-                wanted = member.name.lower().endswith((*inputs.SUFFIXES, *tables.SUFFIXES))
-                if wanted and member.isfile() and (file := tar.extractfile(member)):
-                    zipped.writestr(member.name.removeprefix("./").lstrip("/"), file.read(pixels.MAX_FILE_BYTES + 1))
+    with (
+        storage.stream(to, "wb") as out,
+        zipfile.ZipFile(out, "w") as zipped,
+        storage.stream(archive) as packed,
+        tarfile.open(fileobj=packed, mode="r|*") as tar,
+    ):
+        for member in tar:
+            wanted = member.name.lower().endswith((*inputs.SUFFIXES, *tables.SUFFIXES, ".json"))
+            if wanted and member.isfile() and (file := tar.extractfile(member)):
+                zipped.writestr(member.name.removeprefix("./").lstrip("/"), file.read(pixels.MAX_FILE_BYTES + 1))

@@ -191,7 +191,8 @@ def _numbered(urls: Sequence[str]) -> list[tuple[list[int], str]]:
     for url in urls:
         stem = posixpath.splitext(url if storage.is_local(url) else url.partition("::")[0])[0].rpartition("/")[2]
         families.setdefault(DIGITS.sub("0", stem), []).append(([int(n) for n in DIGITS.findall(stem)], url))
-    return sorted(max(families.values(), key=len))
+    largest = max(families.values(), key=len)
+    return sorted(largest)
 
 
 def _folder_frames(urls: Sequence[str]) -> Iterator[tuple[float, np.ndarray]]:

@@ -107,7 +107,7 @@ def _without_specks(mask: np.ndarray) -> np.ndarray:
     trunk = area.argmax()
     gap = np.maximum(start - end[trunk], start[trunk] - end).max(axis=1)
     keep = (area >= 0.015 * area[trunk]) & (gap <= 0.08 * stats[trunk, 3])
-    return np.append(False, keep).view(np.uint8)[labels]
+    return np.append(False, keep).view(np.uint8)[np.asarray(labels, np.int32)]
 
 
 def _whole_bodies(found: list[Body | None]) -> dict[int, Body]:

@@ -51,7 +51,8 @@ def read_table(
                 return _frame(columns_if_bare, reading(), 1, url)
     except (csv.Error, CalamineError, pa.ArrowException) as error:
         raise UserError(f"Cannot read the table {url}: {error}.") from error
-    raise NoHeader(f"{url} has no header with {wanted} Its first row is: {', '.join(max(tops, key=len))[:200]}")
+    widest = max(tops, key=len)
+    raise NoHeader(f"{url} has no header with {wanted} Its first row is: {', '.join(widest)[:200]}")
 
 
 def _readings(url: str) -> list[Callable[[], Rows]]:

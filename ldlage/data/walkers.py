@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import cv2
 import numpy as np
+from numpy.typing import ArrayLike
 
 # OULP-Age's share of subjects in each range of ages.
 AGE_SHARES = {
@@ -20,9 +21,9 @@ FRAME = (176, 144)  # height, width
 SUBPIXEL_BITS = 4
 
 
-def scatter(age: np.ndarray | float) -> np.ndarray:
+def scatter(age: ArrayLike) -> np.ndarray:
     """Standard deviation of log(apparent age / age): about half a year at 6, and eight years at 40."""
-    return np.interp(age, [12, 25], [0.09, 0.2])
+    return np.interp(np.asarray(age, float), [12, 25], [0.09, 0.2])
 
 
 def best_possible_mae() -> float:

@@ -100,7 +100,8 @@ def _require_match(model: Model, data: Dataset) -> None:
     if data.manifest.preprocessing != wanted:
         raise UserError(
             f"The model takes {wanted}, and {data.url} holds {data.manifest.preprocessing}. Prepare it with "
-            f"data.kind={wanted.kind} 'data.size=[{wanted.height},{wanted.width}]' data.color={str(wanted.color).lower()}"
+            f"data.kind={wanted.kind} 'data.size=[{wanted.height},{wanted.width}]' "
+            f"data.color={str(wanted.color).lower()}"
         )
     if data.manifest.age_range[1] > bins - 1:
         raise UserError(f"{data.url} has ages past the model's last bin. Prepare it with data.max_age={bins - 1}.")

@@ -53,6 +53,8 @@ class Compact(nn.Module):
             *(nn.Sequential(_downsample(a, b, 3, 2), Residual(b)) for a, b in itertools.pairwise(self.WIDTHS))
         )
         self.head = nn.Linear(self.WIDTHS[-1], bins)
+        for weight in self.head.parameters():  # larger ones would linger as noise from one age to the next
+            nn.init.normal_(weight, std=0.002)
 
     def forward(self, x: Tensor) -> Tensor:
         x = x - x.mean((1, 2, 3), keepdim=True)  # exposure and contrast say nothing about age
@@ -71,7 +73,7 @@ NETWORKS = {"compact": Compact, "geinet": GEINet}
 def build(name: str, shape: Shape, bins: int, seed: int = 0) -> nn.Module:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
-        return NETWORKS[name](shape, bins).to(memory_format=torch.channels_last)
+        return NETWORKS[name](shape, bins).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
 def as_input(pixels: Tensor) -> Tensor:

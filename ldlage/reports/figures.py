@@ -12,7 +12,7 @@ from ldlage.reports import plots
 from ldlage.reports.plots import BLUE, GREY, INK, ORANGE
 from ldlage.splits.subjects import lot
 
-HALF, WHOLE = (4.7, 3.7), (9.6, 4.4)  # inches
+HALF, WHOLE = (4.7, 3.7), (9.6, 4.7)  # inches
 LEVELS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.95, 0.99)
 
 
@@ -32,7 +32,7 @@ def examples(results: Results, show_images: bool) -> Figure:
         axes = figure.add_subplot(grid[row, 2 * column + 1 if show_images else column])
         answer = Prediction("", results.found.age[at], None, lower[at], upper[at], results.found.p[at])
         plots.distribution(axes, answer, _interval_name(results), results.ages[at])
-        axes.set_title(f"True {results.ages[at]:.3g}, estimate {plots.in_words(answer)}", fontsize=8.5)
+        axes.set_title(f"True age {results.ages[at]:.3g}\nEstimate {plots.in_words(answer)}", fontsize=8.5)
         if show_images:
             picture = figure.add_subplot(grid[row, 2 * column])
             picture.imshow(next(results.data.pixels(results.rows.iloc[[at]]))[0], cmap="gray", vmin=0, vmax=255)

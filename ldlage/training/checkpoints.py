@@ -31,6 +31,16 @@ class Checkpoint:
     optimizer: dict[str, Tensor]
     best_weights: dict[str, Tensor]  # empty without validation subjects
 
+    def chosen(self, validation_subjects: int) -> tuple[int, dict[str, Tensor]]:
+        """The last epoch and its weights, unless the best beats it by a standard error: about MAE / sqrt(subjects).
+
+        Otherwise a few dozen subjects would often pick an early, lucky epoch.
+        """
+        last, best = self.progress.history[-1], self.progress.best
+        if best and (last.validation_mae or 0) > (best.validation_mae or 0) * (1 + validation_subjects**-0.5):
+            return best.epoch, self.best_weights
+        return last.epoch, self.weights
+
 
 def serialise(tensors: Mapping[str, Tensor]) -> bytes:
     return safetensors.torch.save({name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()})

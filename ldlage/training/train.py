@@ -74,11 +74,11 @@ def _describe(job: Job, rows: dict[str, pd.DataFrame], synthetic: bool) -> None:
 def _save_model(
     job: Job, data: Dataset, rows: dict[str, pd.DataFrame], used: pd.DataFrame, url: str, device: str | None
 ) -> None:
-    """The epoch with the best validation MAE or, without validation subjects, the last."""
     final = job.checkpoints.latest(console.say)
     if final is None or len(final.progress.history) < job.settings.train.epochs:
         raise UserError(f"The workers' last checkpoint is not in {job.checkpoints.folder}. All nodes must share it.")
-    weights = serialise(final.best_weights or final.weights)
+    epoch, tensors = final.chosen(validation_subjects=rows["validation"]["subject"].nunique())
+    weights = serialise(tensors)
     architecture = Architecture(**job.settings.model.model_dump())
     calibration = None
     if len(rows["calibration"]):
@@ -98,7 +98,7 @@ def _save_model(
         subjects={role: part["subject"].nunique() for role, part in rows.items()},
         data_fingerprint=data.manifest.fingerprint,
         settings=job.settings.flat(runs.SECTIONS),
-        epoch=(final.progress.best or final.progress.history[-1]).epoch,
+        epoch=epoch,
         history=final.progress.history,
     )
     seen = Seen.of(used["subject"] if data.manifest.has_subject_ids else [], used["digest"])

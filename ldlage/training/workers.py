@@ -15,7 +15,9 @@ import ray
 import ray.train
 import torch
 from ray.exceptions import RayActorError
-from ray.train.torch import TorchTrainer, get_device
+from ray.train.torch import get_device
+from ray.train.v2.api.config import FailureConfig, RunConfig, ScalingConfig
+from ray.train.v2.torch.torch_trainer import TorchTrainer
 
 from ldlage import cluster, console, storage
 from ldlage.config import Train
@@ -31,14 +33,14 @@ MOST_CPUS_A_GPU = 4
 
 def fit(
     job: Job,
-    scale: ray.train.ScalingConfig,
+    scale: ScalingConfig,
     dataset: Dataset,
     rows: dict[str, pd.DataFrame],
     run: str,
     show: Callable[[list[Event]], None],
 ) -> None:
     """Trains on rows["train"] of the data set's index, and validates on rows["validation"]."""
-    threads = max(1, int(scale.resources_per_worker["CPU"]))
+    threads = max(1, int(scale.num_cpus_per_worker))
     training = _read(dataset, rows["train"])
     starts = [job.plan.first_image(rank) for rank in range(1, job.plan.workers)]
     # Train's own splitting drops rows, and deals them differently each time. Each worker gets its shard by name.
@@ -50,22 +52,22 @@ def fit(
     scratch = storage.join(run, ".ray")
     fs, path = storage.filesystem(scratch)
     arrow_fs = None if storage.is_local(run) else pyarrow.fs.PyFileSystem(pyarrow.fs.FSSpecHandler(fs))
-    failures = ray.train.FailureConfig(max_failures=RESTARTS)
+    failures = FailureConfig(max_failures=RESTARTS)
     mailbox = ray.remote(num_cpus=0)(Mailbox).remote()
     trainer = TorchTrainer(
         lambda: _work(job, sizes, threads, mailbox),
         scaling_config=scale,
-        datasets=shards,
+        datasets=dict(shards),
         dataset_config=ray.train.DataConfig(datasets_to_split=[]),
-        run_config=ray.train.RunConfig(uuid.uuid4().hex, path, arrow_fs, failure_config=failures),
+        run_config=RunConfig(uuid.uuid4().hex, path, arrow_fs, failure_config=failures),
     )
     try:
-        result = _fit_and_relay(trainer, mailbox, show)
+        refusal = _fit_and_relay(trainer, mailbox, show)
     except ray.train.TrainingFailedError as error:
         raise UserError(f"Training failed {RESTARTS + 1} times; the same command resumes it. {error}") from error
     storage.remove(scratch)
-    if result.return_value:
-        raise result.return_value
+    if refusal:
+        raise refusal
 
 
 def _work(job: Job, sizes: dict[str, int], threads: int, mailbox: Any) -> UserError | None:
@@ -83,6 +85,8 @@ def _work(job: Job, sizes: dict[str, int], threads: int, mailbox: Any) -> UserEr
                 at += len(table)
         return Samples(torch.from_numpy(pixels), torch.from_numpy(ages))
 
+    last: ray.ObjectRef | None = None
+
     def notify(event: Event) -> None:
         """Stops the run once the driver no longer listens, as after Ctrl-C in a program that lives on."""
         nonlocal last
@@ -90,7 +94,6 @@ def _work(job: Job, sizes: dict[str, int], threads: int, mailbox: Any) -> UserEr
             ray.get(last)
         last = mailbox.put.remote(pickle.dumps(event))
 
-    last = None
     try:
         loop = Loop(job, rank, get_device(), notify)
         loop.run(collect(f"train-{rank}"), collect("validation") if rank == 0 and "validation" in sizes else None)
@@ -113,7 +116,7 @@ def _read(dataset: Dataset, rows: pd.DataFrame) -> ray.data.Dataset:
     return cluster.map_tables(read, wanted).materialize()
 
 
-def scaling(settings: Train) -> ray.train.ScalingConfig:
+def scaling(settings: Train) -> ScalingConfig:
     """A GPU for each worker, or else an equal share of the CPUs."""
     nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
     gpus = [int(node.get("GPU", 0)) for node in nodes]
@@ -134,12 +137,12 @@ def scaling(settings: Train) -> ray.train.ScalingConfig:
     console.say(
         f"  {workers}, with {'a GPU' if on_gpu else console.count(each, 'CPU')}{' each' * (settings.workers > 1)}"
     )
-    return ray.train.ScalingConfig(num_workers=settings.workers, use_gpu=on_gpu, resources_per_worker={"CPU": each})
+    return ScalingConfig(num_workers=settings.workers, use_gpu=on_gpu, resources_per_worker={"CPU": each})
 
 
-def _fit_and_relay(trainer: TorchTrainer, mailbox: Any, show: Callable[[list[Event]], None]) -> ray.train.Result:
-    """In the main thread, `fit` would take over Ctrl-C for good, and turn it into a successful exit."""
-    fitting: Future[ray.train.Result] = Future()
+def _fit_and_relay(trainer: TorchTrainer, mailbox: Any, show: Callable[[list[Event]], None]) -> Any:
+    """Returns what rank 0 does. `fit` gets a thread: in the main one it would make Ctrl-C a successful exit."""
+    fitting: Future[Any] = Future()
 
     def fit() -> None:
         try:
@@ -153,6 +156,6 @@ def _fit_and_relay(trainer: TorchTrainer, mailbox: Any, show: Callable[[list[Eve
             ended = wait([fitting], timeout=0.5).done
             show([pickle.loads(event) for event in ray.get(mailbox.take.remote())])
             if ended:
-                return fitting.result()
+                return fitting.result().return_value
     finally:
         ray.kill(mailbox)
