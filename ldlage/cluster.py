@@ -18,9 +18,10 @@ from ray.exceptions import AuthenticationError, RayTaskError
 
 from ldlage.errors import UserError
 
-PRIVATE = {
+EMBEDDED = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on every system, this puts Ray's listeners on 127.0.0.1
     "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.25",  # Train moves from one state to the next only this often
     "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
     "NCCL_SOCKET_IFNAME": "lo",
 }
@@ -37,18 +38,15 @@ def session(address: str | None = None) -> Iterator[None]:
         try:
             yield
         except RayTaskError as error:
-            cause: BaseException | None = error.cause
-            while cause and not isinstance(cause, UserError):
-                cause = cause.__cause__
-            if cause is None:
-                raise
-            raise cause from None
+            if isinstance(error.cause, UserError):
+                raise error.cause from None
+            raise
 
 
 def _connect(address: str, stack: ExitStack) -> None:
     if address == "local":
         _ensure_token()
-        stack.enter_context(mock.patch.dict(os.environ, PRIVATE))
+        stack.enter_context(mock.patch.dict(os.environ, EMBEDDED))
         stack.enter_context(mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))  # read at import
         # Even with the dashboard and usage reports off, this process asks cloud metadata servers where it runs.
         stack.enter_context(mock.patch.object(node.Node, "start_api_server"))
@@ -85,6 +83,7 @@ def map_tables(function: Callable[[pa.Table], pa.Table], tables: Sequence[pa.Tab
     """Ray Data's lazy `function(table)` for each table, one task each, in order."""
     dataset = ray.data.from_blocks(list(tables))
     dataset.context.execution_options.preserve_order = True
+    dataset.context.raise_original_map_exception = True
     # Ray Data would take a callable object for an actor class.
     return dataset.map_batches(lambda table: function(table), batch_size=None, batch_format="pyarrow")
 

@@ -14,7 +14,7 @@ def ages_between(born: pd.Series, taken: pd.Series, spelling: str | None, table:
     start, end = dates.iloc[: len(born)], dates.iloc[len(born) :]
 
     def years(date: pd.Series) -> pd.Series:  # every year is taken to have a 29 February, so that birthdays agree
-        return date.dt.year + (date.dt.dayofyear + (~date.dt.is_leap_year & (date.dt.month > 2))) / 366
+        return date.dt.year + (date.dt.day_of_year + (~date.dt.is_leap_year & (date.dt.month > 2))) / 366
 
     return (years(end) - years(start)).round(3)
 

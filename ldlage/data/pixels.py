@@ -90,8 +90,8 @@ def flatten(image: Image.Image, color: bool = False) -> Image.Image:
         if image.getexif():
             image = ImageOps.exif_transpose(image)
         if image.mode.startswith("I;16") or image.mode in ("I", "F"):
-            values = np.asarray(image)
-            image = from_array(values.astype(np.uint16) if image.mode != "F" and values.max() > 255 else values)
+            values = np.asarray(image)  # a 16-bit file may hold 8-bit values that nobody scaled up
+            image = from_array(values if image.mode == "F" else values.astype("u2" if values.max() > 255 else "u1"))
         if image.has_transparency_data:
             image = Image.alpha_composite(Image.new("RGBA", image.size, "black"), image.convert("RGBA"))
         return image.convert("RGB" if color else "L")

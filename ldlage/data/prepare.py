@@ -15,7 +15,8 @@ from ldlage.data import archives, dataset, sharding
 from ldlage.data.catalog import Catalog, Hints, read_catalog
 from ldlage.data.csv_output import to_csv
 from ldlage.data.dataset import Dataset, Manifest, Shard, Synthetic
-from ldlage.data.labels import ALIASES, Problem
+from ldlage.data.inputs import DIGITS
+from ldlage.data.labels import ALIASES
 from ldlage.data.pixels import Kind, Preprocessing
 from ldlage.errors import BadInput, UserError
 from ldlage.splits.subjects import lot
@@ -148,7 +149,7 @@ def _drop_identical(catalog: Catalog) -> None:
 
 def _settle(catalog: Catalog, out: str | None, skip_bad: bool) -> None:
     """Records the bad rows and files, and stops unless the user lets them go."""
-    problems: list[Problem] = sorted(catalog.problems, key=lambda problem: (len(problem.where), problem.where))
+    problems = sorted(catalog.problems, key=lambda problem: DIGITS.sub(lambda n: n[0].zfill(12), problem.where))
     if out:
         storage.remove(storage.join(out, "skipped.csv"))
     if out and problems:

@@ -74,7 +74,7 @@ def _readings(url: str) -> list[Callable[[], Rows]]:
         table = pq.read_table(pa.BufferReader(storage.read(url, MAX_BYTES)))
         return [cells([table.column_names, *zip(*(column.to_pylist() for column in table.columns), strict=True)])]
     if storage.suffix(url) in SHEETS:
-        book = CalamineWorkbook.from_filelike(io.BytesIO(storage.read(url, MAX_BYTES)))
+        book = CalamineWorkbook.from_filelike(io.BytesIO(storage.read(url, MAX_BYTES)), load_merged_cells=False)
         return [cells(book.get_sheet_by_name(name).to_python(skip_empty_area=False)) for name in book.sheet_names]
     text = read_text(url)
     return [*map(delimited, ",;\t|"), lambda: (line.split() for line in io.StringIO(text, newline=None))]

@@ -17,7 +17,7 @@ from ldlage.models.loss import expected_age, mae_loss
 from ldlage.training.batches import Plan, Samples, batches
 from ldlage.training.checkpoints import Checkpoint, Checkpoints, Progress
 from ldlage.training.optimizers import Optimizer
-from ldlage.training.step import Objective, Step, step_of, sum_over_workers
+from ldlage.training.step import Batch, Objective, Step, step_of, sum_over_workers
 from ldlage.training.tuned import tuned_step
 
 FIRST_CHECKPOINT_SECONDS = 10
@@ -68,7 +68,7 @@ class Loop:
         """Trains to the last step, and leaves a checkpoint of it."""
         plan, train, progress = self.job.plan, self.job.settings.train, self.progress
         shard = shard.resident(self.device)
-        step = self._step(shard)
+        step = self.step_for(next(batches(shard, plan, self.rank, train.seed, progress.step, self.device)))
         feed = batches(shard, plan, self.rank, train.seed, progress.step, self.device)
         between_looks = GPU_STEPS_BETWEEN_LOOKS if self.device.type == "cuda" else 1
         epoch_loss = torch.tensor(progress.epoch_loss, dtype=torch.float64, device=self.device)
@@ -96,7 +96,7 @@ class Loop:
                 self._save()
                 save_at = time.monotonic() + train.checkpoint_seconds
 
-    def _step(self, shard: Samples) -> Step:
+    def step_for(self, first: Batch) -> Step:
         settings, plan = self.job.settings, self.job.plan
         share = plan.share(self.rank) / plan.batch_size
         terms = [settings.loss.sigma, share * settings.loss.kl_weight, share * settings.loss.mae_weight]
@@ -104,7 +104,6 @@ class Loop:
         objective = Objective(self.network, torch.tensor(terms, device=self.device), augment_as)
         if self.device.type != "cuda" or not settings.train.tuned:
             return step_of(self.network, objective.loss)
-        first = next(batches(shard, plan, self.rank, settings.train.seed, self.progress.step, self.device))
         return tuned_step(self.network, objective, first, self.notify)
 
     @property

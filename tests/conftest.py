@@ -1,0 +1,41 @@
+"""One Ray, one synthetic data set and one trained run serve every test that can share them."""
+
+import os
+
+import pytest
+
+import ldlage
+from ldlage import cluster
+
+os.environ["CUDA_VISIBLE_DEVICES"] = ""
+os.environ.pop("RAY_ADDRESS", None)
+
+
+@pytest.fixture(scope="session")
+def ray_session():
+    with cluster.session():
+        yield
+
+
+@pytest.fixture(scope="session")
+def walkers(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("synthetic") / "walkers"
+    ldlage.synth(folder, 600)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def dataset(ray_session, walkers):
+    ldlage.prepare(walkers, walkers.parent / "dataset")
+    return walkers.parent / "dataset"
+
+
+@pytest.fixture(scope="session")
+def run(dataset):
+    ldlage.train(dataset, dataset.parent / "run", overrides={"train.epochs": 12, "train.batch_size": 32})
+    return dataset.parent / "run"
+
+
+@pytest.fixture(scope="session")
+def model(run):
+    return ldlage.load(run)

@@ -1,0 +1,82 @@
+"""Builders of test input, and the command line as a user runs it."""
+
+import io
+import os
+import subprocess
+import sys
+import time
+
+import numpy as np
+from hypothesis import settings
+from PIL import Image
+
+from ldlage import storage
+from ldlage.config import Data
+from ldlage.data import walkers
+from ldlage.data.catalog import Hints, read_catalog
+from ldlage.data.dataset import Dataset
+from ldlage.data.inputs import gei
+
+seeded = settings(derandomize=True, deadline=None, max_examples=60, database=None)
+LDLAGE = [sys.executable, "-m", "ldlage"]
+
+
+def cli(*words, env=None, check=True):
+    result = subprocess.run([*LDLAGE, *map(str, words)], capture_output=True, text=True, env=os.environ | (env or {}))
+    assert "Traceback" not in result.stderr, result.stderr
+    assert result.returncode == (0 if check else 1), result.stderr
+    return result
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.05)
+    return found
+
+
+def walker(seed):
+    return walkers.Walker.draw(np.random.default_rng(seed))
+
+
+def a_gei(seed=0):
+    return gei(walkers.film(walker(seed))).image
+
+
+def a_photo(seed=0, size=(40, 40)):
+    blocks = np.random.default_rng(seed).integers(30, 256, (5, 5, 3), np.uint8)
+    return np.asarray(Image.fromarray(blocks).resize(size[::-1], Image.Resampling.BILINEAR))
+
+
+def encoded(image, file_format="PNG", **options):
+    image = image if isinstance(image, Image.Image) else Image.fromarray(image)
+    image.save(out := io.BytesIO(), file_format, **options)
+    return out.getvalue()
+
+
+def write(folder, files):
+    """From name: text, bytes, or an array to save in the format of the name's suffix."""
+    for name, content in files.items():
+        (path := folder / name).parent.mkdir(parents=True, exist_ok=True)
+        if isinstance(content, np.ndarray):
+            Image.fromarray(content).save(path)
+        else:
+            path.write_bytes(content.encode() if isinstance(content, str) else content)
+    return folder
+
+
+def photos(names):
+    return {name: a_photo(seed) for seed, name in enumerate(names)}
+
+
+def frames(folder, seed=0, name="{}.png"):
+    return {f"{folder}/{name.format(n)}": frame for n, frame in enumerate(walkers.film(walker(seed), fps=15), start=1)}
+
+
+def catalog_of(folder, data=None, **hints):
+    return read_catalog(str(folder), storage.files(str(folder)), Hints(**hints), Data(**data or {}))
+
+
+def rows_of(dataset):
+    return Dataset.open(dataset).index().set_index("source").sort_index()

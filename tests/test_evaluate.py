@@ -1,0 +1,79 @@
+import base64
+import json
+import re
+import shutil
+
+import pandas as pd
+import pytest
+from support import cli, rows_of
+
+import ldlage
+from ldlage import UserError
+from ldlage.data import sharding
+
+
+def test_every_test_row_counts_once_across_shards(walkers, dataset, run, tmp_path, monkeypatch):
+    monkeypatch.setattr(sharding, "SHARD_BYTES", 37 * 128 * 88)
+    assert len(ldlage.prepare(walkers, tmp_path / "dataset").shards) == 17
+    cli("evaluate", run, tmp_path / "dataset", tmp_path / "out")
+    metrics, rows = (
+        json.loads((tmp_path / "out/metrics.json").read_text()),
+        pd.read_csv(tmp_path / "out/predictions.csv"),
+    )
+    assert rows.set_index("source")["true_age"].to_dict() == rows_of(dataset).query("side == 'test'")["age"].to_dict()
+    assert metrics["n"] == len(rows) == 300
+    for groups in (metrics["by_age"], metrics["by_attribute"]["gender"]):
+        assert sum(group["n"] for group in groups.values()) == 300
+        assert sum(group["n"] * group["mae"] for group in groups.values()) / 300 == pytest.approx(metrics["mae"])
+    assert metrics["mae"] == pytest.approx((rows["age"] - rows["true_age"]).abs().mean(), abs=0.005)
+    assert metrics["coverage"] == pytest.approx(rows["true_age"].between(rows["lower"], rows["upper"]).mean())
+    assert metrics["ci"]["mae"][0] < metrics["mae"] < metrics["ci"]["mae"][1]
+
+
+def test_subjects_and_images_that_the_model_saw_are_left_out(walkers, dataset, run, tmp_path):
+    metrics = ldlage.evaluate(run, dataset, tmp_path / "all", all_sides=True)
+    assert (metrics["n"], metrics["left_out_as_seen"]) == (300, 300)
+
+    ldlage.synth(source := tmp_path / "source", 20, seed=100)  # other walkers, with the IDs of the model's own
+    shutil.copy(walkers / "GEI/00000001.png", source / "GEI/00000002.png")
+    ldlage.prepare(source, tmp_path / "dataset")
+    counts = [
+        ldlage.evaluate(run, tmp_path / "dataset", tmp_path / "out", all_sides=True, other_people=other)[
+            "left_out_as_seen"
+        ]
+        for other in (False, True)
+    ]
+    assert counts == [11, 1]
+    assert "00000001" not in (run / "model/seen.json").read_text()
+
+
+def drawings(report):
+    return [base64.b64decode(text).decode() for text in re.findall(r'base64,([^"]+)"', report)]
+
+
+def test_the_report_is_self_contained_and_calls_synthetic_data_synthetic(run):
+    report = (run / "report.html").read_text()
+    assert len(drawings(report)) == 6 and drawings(report)[0].count("<image") == 6
+    assert "This data is synthetic" in report and "Published" not in report
+    assert not re.search(r'<script|<link|(src|href)="(?!data:)', report)
+
+
+def test_a_report_shows_no_real_image_or_id_unless_asked(walkers, run, tmp_path):
+    shutil.copytree(walkers, tmp_path / "source", ignore=shutil.ignore_patterns("synthetic.json"))
+    ldlage.prepare(tmp_path / "source", tmp_path / "dataset")
+    for asked in (False, True):
+        ldlage.evaluate(run, tmp_path / "dataset", tmp_path / "out", overrides={"report.images": asked})
+        report = (tmp_path / "out/report.html").read_text()
+        assert ("<image" in drawings(report)[0]) == asked
+        assert bool(re.search(r"<!-- 00000\d{3}", drawings(report)[0])) == asked
+        assert "Published by Sakata" in report and "trained on synthetic" in report
+
+
+def test_what_cannot_be_evaluated_is_refused(walkers, dataset, run, tmp_path):
+    ldlage.prepare(walkers, tmp_path / "small", overrides={"data.size": [64, 44]})
+    with pytest.raises(UserError, match=r"data\.size=\[128,88\]"):
+        ldlage.evaluate(run, tmp_path / "small", tmp_path / "out")
+    with pytest.raises(UserError, match="60 calibration subjects"):
+        ldlage.evaluate(run, dataset, tmp_path / "out", level=0.99)
+    with pytest.raises(UserError, match="already holds"):
+        ldlage.evaluate(run, dataset, run)
