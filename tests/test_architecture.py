@@ -11,7 +11,7 @@ import ldlage
 
 PACKAGE = Path(ldlage.__file__).parent
 LAYERS = [
-    "errors", "console", "storage", "config", "cluster", "splits", "data", "models",
+    "errors", "console", "storage", "config", "cluster", "data", "splits", "models",
     "evaluation", "reports", "evaluation.evaluate", "training", "quickstart", "cli",
 ]  # fmt: skip
 MODULES = {".".join(path.relative_to(PACKAGE).with_suffix("").parts): path for path in PACKAGE.rglob("[a-z]*.py")}

@@ -12,8 +12,8 @@ from ldlage.config import Data
 from ldlage.data import inputs, layouts, matching, sides, tables
 from ldlage.data.labels import GENDERS, Labels, Problem, categories, read_labels
 from ldlage.data.layouts import GENERAL, Layout
+from ldlage.data.subjects import among, subject_key
 from ldlage.errors import UserError
-from ldlage.splits.subjects import subject_key
 
 MOST_FILES = 50_000_000
 
@@ -77,16 +77,14 @@ def read_catalog(root: str, files: Sequence[str], hints: Hints, settings: Data) 
 def _items(catalog: Catalog, root: str, images: Sequence[str], settings: Data) -> pd.DataFrame:
     """One row for each image or walk: its `source`, and the labels that the layout reads from that."""
     found = catalog.layout.matches(images)
-    folders = inputs.by_folder(found or images)
-    sample = [names for folder, names in folders.items() if folder and len(names) > 1][:: len(folders) // 5 + 1]
-    walks = sum(inputs.is_walk([storage.join(root, name) for name in names]) for names in sample)
     has_frames = bool(found) and "frame" in next(iter(found.values()))
-    if has_frames and not walks and not catalog.layout.tables:  # folders that only happen to be named like views
-        catalog.layout, found, has_frames = GENERAL, {}, False
+    if has_frames and not catalog.layout.tables and not _are_walks(root, inputs.by_folder(found)):
+        catalog.layout, found, has_frames = GENERAL, {}, False  # its folders only happen to be named like views
     if found and catalog.layout.labels == "table":
         catalog.left_out["images outside the layout"] += len(images) - len(found)
         images = list(found)
-    if has_frames or (not found and len(folders) > 1 and 2 * walks > len(sample)):
+    folders = inputs.by_folder(images)
+    if has_frames or (not found and len(folders) > 1 and _are_walks(root, folders)):
         catalog.frames = {folder: names for folder, names in folders.items() if folder}
         named = {folder: found.get(names[0], {}) for folder, names in catalog.frames.items()}
     else:
@@ -101,6 +99,11 @@ def _items(catalog: Catalog, root: str, images: Sequence[str], settings: Data) -
         catalog.left_out["in other views (data.view)"] += int((views != settings.view).sum())
         items = items[views == settings.view]
     return items
+
+
+def _are_walks(root: str, folders: Mapping[str, list[str]]) -> bool:
+    sample = [names for folder, names in folders.items() if folder and len(names) > 1][:: len(folders) // 5 + 1]
+    return 2 * sum(inputs.is_walk([storage.join(root, name) for name in names]) for names in sample) > len(sample)
 
 
 def _find_labels(layout: Layout, root: str, files: Sequence[str], hints: Hints, settings: Data) -> Labels | None:
@@ -166,7 +169,7 @@ def _label_from_table(catalog: Catalog, items: pd.DataFrame, labels: Labels, hin
 
     known = rows["age"].notna() & ~rows["bad"]
     catalog.left_out["of unknown age"] += int((rows["age"].isna() & ~rows["bad"]).sum())
-    absent = known & ~rows[key].isin(items[key])
+    absent = known & ~among(rows[key], items[key])
     if catalog.layout.every_subject_has_images:
         labels.reject(missing[absent])
     else:
@@ -180,7 +183,7 @@ def _label_from_table(catalog: Catalog, items: pd.DataFrame, labels: Labels, hin
     distinct = distinct.drop(clashing.index)
 
     catalog.problems += labels.problems
-    catalog.left_out["images that the table does not name"] += int((~items[key].isin(rows[key])).sum())
+    catalog.left_out["images that the table does not name"] += int((~among(items[key], rows[key])).sum())
     distinct["where"] = f"{labels.table}, row " + distinct.index.astype(str)
     from_paths = key == "key" or "subject" not in rows  # then an ID keeps the zeros that its files have
     catalog.has_subject_ids = "subject" in rows or "subject" in items

@@ -10,8 +10,8 @@ import pandas as pd
 
 from ldlage.data import dates, tables
 from ldlage.data.dataset import COLUMNS
+from ldlage.data.subjects import subject_key
 from ldlage.errors import UserError
-from ldlage.splits.subjects import subject_key
 
 # The usual names of each column, the most telling first, as `plain` spells them.
 ALIASES = {

@@ -5,8 +5,8 @@ from collections.abc import Callable, Collection, Sequence
 from functools import cached_property
 
 from ldlage.data.inputs import SUFFIXES
+from ldlage.data.subjects import subject_key
 from ldlage.errors import UserError
-from ldlage.splits.subjects import subject_key
 
 
 def _parts(path: str) -> tuple[str, ...]:

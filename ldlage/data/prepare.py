@@ -18,8 +18,8 @@ from ldlage.data.dataset import Dataset, Manifest, Shard, Synthetic
 from ldlage.data.inputs import DIGITS
 from ldlage.data.labels import ALIASES
 from ldlage.data.pixels import Kind, Preprocessing
+from ldlage.data.subjects import lot
 from ldlage.errors import BadInput, UserError
-from ldlage.splits.subjects import lot
 
 SYNTHETIC_NOTE = "synthetic.json"
 MOST_PROBLEMS_SHOWN = 200

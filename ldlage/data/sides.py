@@ -7,8 +7,8 @@ import pandas as pd
 
 from ldlage.config import Data
 from ldlage.data import tables
+from ldlage.data.subjects import among, shuffled, subject_key
 from ldlage.errors import UserError
-from ldlage.splits.subjects import shuffled, subject_key
 
 
 def read_lists(lists: Mapping[str, str]) -> dict[str, str]:
@@ -38,4 +38,4 @@ def by_lists(subjects: pd.Series, listed: Mapping[str, str]) -> pd.Series:
 
 def by_seed(subjects: pd.Series, settings: Data) -> pd.Series:
     order = shuffled(subjects, "test", settings.seed)
-    return subjects.isin(order[: round(settings.test_share * len(order))]).map({True: "test", False: "train"})
+    return among(subjects, order[: round(settings.test_share * len(order))]).map({True: "test", False: "train"})

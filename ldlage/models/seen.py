@@ -7,7 +7,7 @@ from typing import Self
 
 from pydantic import BaseModel
 
-from ldlage.splits.subjects import subject_key
+from ldlage.data.subjects import subject_key
 
 
 class Seen(BaseModel):

@@ -5,12 +5,12 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from ldlage.data.subjects import lot
 from ldlage.evaluation.metrics import cumulative_score
 from ldlage.evaluation.results import Results
 from ldlage.models.estimates import Prediction
 from ldlage.reports import plots
 from ldlage.reports.plots import BLUE, GREY, INK, ORANGE
-from ldlage.splits.subjects import lot
 
 HALF, WHOLE = (4.7, 3.7), (9.6, 4.7)  # inches
 LEVELS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.95, 0.99)

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 
 from ldlage.config import Holdout
+from ldlage.data.subjects import lot, shuffled
 from ldlage.errors import UserError
-from ldlage.splits.subjects import lot, shuffled
 
 LEAST_CALIBRATION = 9  # subjects: fewer cannot support a 90% interval
 # Where identical images fall into several roles, the copies in the role that comes first here stay.

@@ -1,14 +1,23 @@
-"""Seeded choices of whole subjects, which depend on neither the order of rows nor a library's random numbers."""
+"""Subjects' IDs, and seeded choices among them that depend on neither row order nor a library's random numbers."""
 
 import hashlib
 import unicodedata
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 def subject_key(subject: str) -> str:
     """What two spellings of one ID share: spreadsheets drop leading zeros, and people vary the letter case."""
     key = unicodedata.normalize("NFKC", subject).casefold()
     return key.lstrip("0") or "0" if key.isdigit() else key
+
+
+def among(names: "pd.Series", known: Iterable[object]) -> "pd.Series":
+    """`names.isin(known)`, which pandas makes slow for many values when it keeps text in Arrow."""
+    return names.astype(object).isin(set(known))
 
 
 def lot(purpose: str, seed: int, name: str) -> bytes:
