@@ -18,3 +18,6 @@ train:
 holdout:
   validation: 0
   calibration: 0
+# Kempfert et al., section 3.2: the seed search alone.
+split:
+  refine: false

@@ -15,17 +15,34 @@ if TYPE_CHECKING:
     from ldlage.evaluation.evaluate import evaluate
     from ldlage.models.model import load, predict
     from ldlage.quickstart import demo
+    from ldlage.splits.audit import audit
+    from ldlage.splits.split import split
     from ldlage.training.train import train
 
-__all__ = ["BadInput", "UserError", "demo", "evaluate", "gei", "load", "predict", "prepare", "synth", "train"]
+__all__ = [
+    "BadInput",
+    "UserError",
+    "audit",
+    "demo",
+    "evaluate",
+    "gei",
+    "load",
+    "predict",
+    "prepare",
+    "split",
+    "synth",
+    "train",
+]
 
 _HOMES = {
+    "audit": "splits.audit",
     "demo": "quickstart",
     "evaluate": "evaluation.evaluate",
     "gei": "data.inputs",
     "load": "models.model",
     "predict": "models.model",
     "prepare": "data.prepare",
+    "split": "splits.split",
     "synth": "data.synth",
     "train": "training.train",
 }

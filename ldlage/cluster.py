@@ -4,18 +4,22 @@ import logging
 import os
 import secrets
 import sys
+import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 from unittest import mock
 
 import pyarrow as pa
+import pyarrow.fs
 import ray
 import ray.data
 from ray._private import node, ray_constants
 from ray.data._internal.logging import SessionFileHandler
 from ray.exceptions import AuthenticationError, RayTaskError
 
+from ldlage import storage
 from ldlage.errors import UserError
 
 EMBEDDED = {
@@ -74,9 +78,21 @@ def _chatter_to_log() -> Iterator[None]:
     log.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
     with ExitStack() as stack:
         stack.callback(log.close)
-        for name in ("ray", "ray.data", "ray.train"):
+        for name in ("ray", "ray.data", "ray.train", "ray.tune"):
             stack.enter_context(mock.patch.object(logging.getLogger(name), "handlers", [log]))
         yield
+
+
+@contextmanager
+def scratch(folder: str) -> Iterator[dict[str, Any]]:
+    """Arguments for a RunConfig of Train or Tune. They want storage that every node reaches, and we keep none of it."""
+    url = storage.join(folder, ".ray")
+    fs, path = storage.filesystem(url)
+    remote = None if storage.is_local(url) else pyarrow.fs.PyFileSystem(pyarrow.fs.FSSpecHandler(fs))
+    try:
+        yield {"name": uuid.uuid4().hex, "storage_path": path, "storage_filesystem": remote}
+    finally:
+        storage.remove(url)
 
 
 def map_tables(function: Callable[[pa.Table], pa.Table], tables: Sequence[pa.Table]) -> ray.data.Dataset:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import yaml
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError, model_validator
 
 from ldlage import storage
 from ldlage.errors import UserError
@@ -74,6 +74,18 @@ class Holdout(Section):
     seed: int = Field(0, ge=0, description="Chooses both")
 
 
+class Split(Section):
+    scheme: Literal["subjects", "guo-mu"] = Field("subjects", description="`guo-mu` deals images, and leaks")
+    strata: list[str] | None = Field(None, description="Attributes to balance on; those of a person that the rows have")
+    ratios: dict[str, PositiveInt] | None = Field(
+        None, description="Images of each stratum, such as `{F: 1, M: 3}`; the paper's for MORPH-II, else all of each"
+    )
+    seeds: int = Field(10_000, ge=1, le=10**8, description="How many to try")
+    keep: int = Field(5, ge=1, le=100, description="K: the best candidates to keep")
+    refine: bool = Field(True, description="Swap subjects until the ages match in every stratum")
+    workers: int | None = Field(None, ge=1, description="Trials at once; one for each CPU")
+
+
 class Report(Section):
     images: bool = Field(False, description="Show subjects' images and IDs; synthetic ones are always shown")
 
@@ -84,6 +96,7 @@ class Settings(Section):
     loss: Loss = Loss()
     train: Train = Train()
     holdout: Holdout = Holdout()
+    split: Split = Split()
     report: Report = Report()
 
     def flat(self, sections: Collection[str]) -> dict[str, Any]:
@@ -102,7 +115,7 @@ def resolve(config: storage.PathLike | None, overrides: Overrides | None, sectio
             close = difflib.get_close_matches(key, known, n=1)
             hint = f"Did you mean {close[0]}?" if close else "docs/settings.md lists them all."
             raise UserError(f"Unknown setting {key}{'' if key in changes else f' in {config}'}. {hint}")
-        if key in changes and section not in sections:
+        if key in changes and section not in sections and key not in sections:
             raise UserError(f"{key} has no effect on this command, which takes {', '.join(sections)} settings.")
         nested.setdefault(section, {})[name] = None if value in ("null", "~", "") else value
     try:
@@ -120,7 +133,7 @@ def parse_overrides(words: Collection[str]) -> dict[str, Any]:
         key, equals, value = word.partition("=")
         if not equals:
             raise UserError(f"Expected a setting such as train.epochs=10, not {word!r}.")
-        overrides[key] = _parse(value, word) if value.startswith("[") else value
+        overrides[key] = _parse(value, word) if value.startswith(("[", "{")) else value
     return overrides
 
 
@@ -148,7 +161,7 @@ def _parse(text: str | bytes, origin: str) -> Any:
 def _flatten(tree: Mapping[str, Any]) -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for key, value in tree.items():
-        if isinstance(value, Mapping):
+        if isinstance(value, Mapping) and "." not in key:
             flat |= {f"{key}.{name}": leaf for name, leaf in value.items()}
         elif value or key not in Settings.model_fields:  # a section may be left empty
             flat[key] = value

@@ -21,10 +21,10 @@ seeded = settings(derandomize=True, deadline=None, max_examples=60, database=Non
 LDLAGE = [sys.executable, "-m", "ldlage"]
 
 
-def cli(*words, env=None, check=True):
+def cli(*words, env=None, status=0):
     result = subprocess.run([*LDLAGE, *map(str, words)], capture_output=True, text=True, env=os.environ | (env or {}))
     assert "Traceback" not in result.stderr, result.stderr
-    assert result.returncode == (0 if check else 1), result.stderr
+    assert result.returncode == status, result.stderr
     return result
 
 

@@ -12,7 +12,7 @@ import ldlage
 PACKAGE = Path(ldlage.__file__).parent
 LAYERS = [
     "errors", "console", "storage", "config", "cluster", "data", "splits", "models",
-    "evaluation", "reports", "evaluation.evaluate", "training", "quickstart", "cli",
+    "evaluation", "reports", "evaluation.evaluate", "splits.split", "training", "quickstart", "cli",
 ]  # fmt: skip
 MODULES = {".".join(path.relative_to(PACKAGE).with_suffix("").parts): path for path in PACKAGE.rglob("[a-z]*.py")}
 
@@ -36,7 +36,7 @@ def test_imports_run_one_way():
 
 def test_ray_is_imported_only_at_the_edges():
     users = {module for module in MODULES for name in imports(module) if name.partition(".")[0] == "ray"}
-    assert users == {"cluster", "training.workers"}
+    assert users == {"cluster", "splits.trials", "training.workers"}
 
 
 @pytest.mark.parametrize(
@@ -46,7 +46,8 @@ def test_ray_is_imported_only_at_the_edges():
         ("import ldlage; ldlage.gei", {"torch", "ray", "pandas"}),
         ("import ldlage.cli.predictions", {"ray", "pandas", "matplotlib", "scipy"}),
         ("import ldlage.training.loop, ldlage.evaluation.evaluate", {"ray"}),
-        ("import ldlage; ldlage.prepare, ldlage.synth", {"torch"}),
+        ("import ldlage; ldlage.audit", {"torch", "ray", "scipy"}),
+        ("import ldlage; ldlage.prepare, ldlage.synth, ldlage.split", {"torch"}),
     ],
 )
 def test_a_job_loads_only_what_it_needs(code, unwanted):

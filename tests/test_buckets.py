@@ -77,12 +77,12 @@ def test_every_command_works_in_a_bucket_and_keeps_no_credential(s3, tmp_path):
     assert client.cat_file("lab/unpacked/manifest.json") == client.cat_file("lab/dataset/manifest.json")
 
     client.rm_file("lab/dataset/shards/00000.parquet")
-    result = cli("evaluate", "s3://lab/run", "s3://lab/dataset", tmp_path / "out", env=env, check=False)
+    result = cli("evaluate", "s3://lab/run", "s3://lab/dataset", tmp_path / "out", env=env, status=2)
     assert "s3://lab/dataset/shards/00000.parquet is missing" in result.stderr
 
 
 def test_wrong_credentials_get_one_message_that_does_not_repeat_them(s3):
-    result = cli("predict", "s3://lab/run", "x.png", env=s3[1] | {"AWS_SECRET_ACCESS_KEY": "mistyped"}, check=False)
+    result = cli("predict", "s3://lab/run", "x.png", env=s3[1] | {"AWS_SECRET_ACCESS_KEY": "mistyped"}, status=2)
     assert result.stderr.startswith("Error: Cannot read s3://lab/run") and "mistyped" not in result.stderr
 
 

@@ -60,7 +60,7 @@ def test_a_bad_input_gets_an_error_and_the_others_an_age(run, tmp_path, monkeypa
     write(tmp_path, {"=1+1.png": a_gei(), "blank.png": np.zeros((128, 88), np.uint8), "junk.png": "x", "junk.npy": "x"})
     monkeypatch.chdir(tmp_path)
     result = cli(
-        "predict", run, "blank.png", "=1+1.png", "junk.png", "gone.png", "junk.npy", "--distribution", check=False
+        "predict", run, "blank.png", "=1+1.png", "junk.png", "gone.png", "junk.npy", "--distribution", status=1
     )
     rows = pd.read_csv(io.StringIO(result.stdout))
     assert rows["source"].tolist() == ["blank.png", "'=1+1.png", "junk.png", "gone.png", "junk.npy"]
@@ -80,7 +80,7 @@ def test_levels_ranges_distributions_and_plots(run, model, tmp_path):
     assert Image.open(tmp_path / "plot.png").width > 500
 
     again = ["predict", run, tmp_path / "$a^$.png", "--out", tmp_path / "out.csv"]
-    assert "--overwrite" in cli(*again, check=False).stderr
+    assert "--overwrite" in cli(*again, status=2).stderr
     cli(*again, "--overwrite")
     assert "p0" not in pd.read_csv(tmp_path / "out.csv")
 

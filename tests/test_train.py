@@ -29,7 +29,8 @@ AS_RUN = {"train.epochs": 12, "train.batch_size": 32}
 
 def test_a_run_learns_and_leaves_what_it_promises(run, model):
     assert {path.name for path in run.iterdir()} == {
-        "model", "checkpoints", "tensorboard", "config.yaml", "run.json", "metrics.json", "predictions.csv", "report.html",
+        "model", "checkpoints", "tensorboard", "config.yaml", "run.json",
+        "metrics.json", "predictions.csv", "report.html",
     }  # fmt: skip
     metrics = json.loads((run / "metrics.json").read_text())
     assert metrics["mae"] < 6.5  # always answering the median gives 12.7
@@ -45,7 +46,7 @@ def test_tensorboard_gets_every_epoch(run, model):
         while data:
             (size,) = struct.unpack("<Q", data[:8])
             event, data = Event.FromString(data[12 : 12 + size]), data[16 + size :]
-            losses |= {event.step: value.simple_value for value in event.summary.value if value.tag == "loss"}
+            losses.update((event.step, value.simple_value) for value in event.summary.value if value.tag == "loss")
     assert losses == pytest.approx({epoch.epoch: epoch.loss for epoch in model.card.history})
 
 

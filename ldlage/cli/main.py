@@ -7,6 +7,24 @@ import typer
 from typer import Argument, Option
 
 import ldlage
+from ldlage.cli.options import (
+    Address,
+    AgeColumn,
+    BirthColumn,
+    Config,
+    DatasetPath,
+    DateColumn,
+    FileColumn,
+    ImageIsSubject,
+    Level,
+    ModelPath,
+    Overwrite,
+    SkipBad,
+    SubjectColumn,
+    Words,
+    columns,
+    overrides,
+)
 
 app = typer.Typer(
     help="Estimate age from gait energy images or photos, as a distribution with intervals that hold. "
@@ -16,24 +34,6 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-
-Words = Annotated[list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Settings, such as train.epochs=10.")]
-Config = Annotated[str | None, Option(metavar="NAME_OR_FILE", help="A recipe, such as paper, or a YAML file.")]
-Address = Annotated[str | None, Option(help="A Ray cluster to join. Default: RAY_ADDRESS, or a private Ray.")]
-ModelPath = Annotated[str, Argument(help="A model folder, or a run that holds one.")]
-DatasetPath = Annotated[str, Argument(help="A folder that `prepare` wrote.")]
-Level = Annotated[float, Option(help="How often the interval must hold.")]
-Overwrite = Annotated[bool, Option("--overwrite", help="Replace an output file that exists.")]
-
-
-def _column(holds: str) -> Any:
-    return Option(metavar="NAME", help=f"The table's column of {holds}.")
-
-
-def _overrides(words: list[str] | None) -> dict[str, Any]:
-    from ldlage.config import parse_overrides
-
-    return parse_overrides(words or [])
 
 
 @app.command()
@@ -77,36 +77,79 @@ def prepare(
     settings: Words = None,
     labels: Annotated[str | None, Option(metavar="TABLE", help="Default: the table in SOURCE.")] = None,
     test_list: Annotated[str | None, Option(metavar="FILE", help="The test subjects, one ID a line.")] = None,
-    subject_column: Annotated[str | None, _column("subject IDs")] = None,
-    file_column: Annotated[str | None, _column("file names")] = None,
-    age_column: Annotated[str | None, _column("ages")] = None,
-    birth_column: Annotated[str | None, _column("dates of birth")] = None,
-    date_column: Annotated[str | None, _column("the images' dates")] = None,
-    image_is_subject: Annotated[bool, Option("--image-is-subject", help="No person is in two images.")] = False,
-    skip_bad: Annotated[bool, Option("--skip-bad", help="Record bad rows and files, and go on.")] = False,
+    subject_column: SubjectColumn = None,
+    file_column: FileColumn = None,
+    age_column: AgeColumn = None,
+    birth_column: BirthColumn = None,
+    date_column: DateColumn = None,
+    image_is_subject: ImageIsSubject = False,
+    skip_bad: SkipBad = False,
     config: Config = None,
     address: Address = None,
 ) -> None:
     """Turn images and their labels into a data set."""
-    named = {
-        "subject": subject_column,
-        "file": file_column,
-        "age": age_column,
-        "birth": birth_column,
-        "date": date_column,
-    }
     ldlage.prepare(
         source,
         dataset,
         labels=labels,
         test_list=test_list,
-        columns={role: name for role, name in named.items() if name},
+        columns=columns(subject=subject_column, file=file_column, age=age_column, birth=birth_column, date=date_column),
         image_is_subject=image_is_subject,
         skip_bad=skip_bad,
         config=config,
-        overrides=_overrides(settings),
+        overrides=overrides(settings),
         address=address,
     )
+
+
+@app.command()
+def split(
+    source: Annotated[str, Argument(metavar="TABLE_OR_DATASET", help="A label table, or what `prepare` wrote.")],
+    out: Annotated[str, Argument(help="A new folder.")],
+    settings: Words = None,
+    subject_column: SubjectColumn = None,
+    age_column: AgeColumn = None,
+    birth_column: BirthColumn = None,
+    date_column: DateColumn = None,
+    image_is_subject: ImageIsSubject = False,
+    skip_bad: SkipBad = False,
+    config: Config = None,
+    address: Address = None,
+) -> None:
+    """Divide whole subjects into S1, S2 and R, with matching ages."""
+    from ldlage.cli import output
+
+    summary = ldlage.split(
+        source,
+        out,
+        columns=columns(subject=subject_column, age=age_column, birth=birth_column, date=date_column),
+        image_is_subject=image_is_subject,
+        skip_bad=skip_bad,
+        config=config,
+        overrides=overrides(settings),
+        address=address,
+    )
+    output.print_split(summary)
+    output.print_places(out, Rows="assignment.csv", Report="report.html")
+
+
+@app.command()
+def audit(
+    splits: Annotated[list[str], Argument(metavar="TABLE_OR_DATASET...", help="One with its sides, or one for each.")],
+    images: Annotated[str | None, Option(metavar="FOLDER", help="The images or data set, to compare pixels.")] = None,
+    side_column: Annotated[str | None, Option(metavar="NAME", help="The table's column of sides.")] = None,
+    subject_column: SubjectColumn = None,
+    file_column: FileColumn = None,
+    image_is_subject: ImageIsSubject = False,
+    everything: Annotated[bool, Option("--all", help="List every finding, not the first few.")] = False,
+) -> None:
+    """Find leakage and label conflicts in a split. Exits with 1 on leakage."""
+    from ldlage.cli import output
+
+    named = columns(side=side_column, subject=subject_column, file=file_column)
+    found = ldlage.audit(*splits, images=images, columns=named, image_is_subject=image_is_subject)
+    output.print_audit(found, most=None if everything else 10)
+    raise typer.Exit(found.leaks)
 
 
 @app.command()
@@ -114,13 +157,17 @@ def train(
     dataset: DatasetPath,
     run: Annotated[str, Argument(help="A new folder, or an unfinished run to resume.")],
     settings: Words = None,
+    split: Annotated[str | None, Option(metavar="DIR", help="Train on its S1, and then on its S2.")] = None,
+    candidates: Annotated[int, Option(help="How many of the split's candidates, to measure the spread.")] = 1,
+    allow_leakage: Annotated[bool, Option("--allow-leakage", help="Train on a split that leaks.")] = False,
     config: Config = None,
     address: Address = None,
 ) -> None:
     """Train, calibrate and test a model."""
     from ldlage.cli import output
 
-    if metrics := ldlage.train(dataset, run, config=config, overrides=_overrides(settings), address=address):
+    protocol: dict[str, Any] = {"split": split, "candidates": candidates, "allow_leakage": allow_leakage}
+    if metrics := ldlage.train(dataset, run, **protocol, config=config, overrides=overrides(settings), address=address):
         output.print_metrics(metrics)
         output.print_places(run, Model="model", Report="report.html")
 
@@ -139,7 +186,7 @@ def evaluate(
     from ldlage.cli import output
 
     options: dict[str, Any] = {"level": level, "all_sides": all_sides, "other_people": other_people}
-    output.print_metrics(ldlage.evaluate(model, dataset, out, overrides=_overrides(settings), **options))
+    output.print_metrics(ldlage.evaluate(model, dataset, out, overrides=overrides(settings), **options))
     output.print_places(out, Report="report.html")
 
 
@@ -166,4 +213,5 @@ def main() -> None:
     try:
         app()
     except ldlage.UserError as error:
-        sys.exit(f"Error: {error}")
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2)  # 1 is for a finding: leakage, or an input without an age

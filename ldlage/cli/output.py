@@ -1,22 +1,67 @@
 """Results, on standard output."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ldlage import storage
 from ldlage.models.estimates import Prediction
 
+if TYPE_CHECKING:
+    from ldlage.splits.audit import Audit
+
 
 def print_metrics(metrics: dict[str, Any]) -> None:
     raw = "raw_" if metrics["coverage"] is None else ""
-    print(f"\nOn {metrics['n']:,} {'synthetic ' * metrics['synthetic']}test images:")
+    folds = {f"{fold['candidate']}-{fold['trains_on']}": fold for fold in metrics.get("folds", [])}
+    images = f"{metrics['n']:,} {'synthetic ' * metrics['synthetic']}test images"
+    print(f"\nOn {images}{f', mean of {len(folds)} folds' if folds else ''}:")
     promise = f"{metrics['level'] * 100:g}%"
     covered = f"In raw {promise} range" if raw else f"In {promise} interval"
-    print(f"  {'Age':<6}{'Images':>8}{'MAE':>7}{'CS(5)':>8}{covered:>18}{'Width':>7}")
-    for name, group in {**metrics["by_age"], "All": metrics}.items():
-        accuracy = f"{group['n']:>8,}{group['mae']:>7.2f}{group['cs5']:>8.1%}"
-        print(f"  {name:<6}{accuracy}{group[raw + 'coverage']:>18.1%}{group[raw + 'width']:>7.1f}")
+    tables = {"Fold": folds, "Stratum": metrics.get("by_stratum", {}), "Age": metrics["by_age"] | {"All": metrics}}
+    width = 1 + max(len(name) for title, groups in tables.items() if groups for name in (title, *groups))
+    for title, groups in tables.items():
+        if groups:
+            print(f"  {title:<{width}}{'Images':>8}{'MAE':>7}{'CS(5)':>8}{covered:>18}{'Width':>7}")
+        for name, group in groups.items():
+            accuracy = f"{group['n']:>8,}{group['mae']:>7.2f}{group['cs5']:>8.1%}"
+            print(f"  {name:<{width}}{accuracy}{group[raw + 'coverage']:>18.1%}{group[raw + 'width']:>7.1f}")
+    if spread := metrics.get("spread"):
+        print("  Over the candidates, MAE runs from {min:.2f} to {max:.2f}, with SD {sd:.2f}.".format(**spread["mae"]))
     if metrics["synthetic"]:
         print(f"  The best possible MAE on synthetic walkers is {metrics['best_possible_mae']:.2f}, on average.")
+    if metrics["leakage"]:
+        print(f"  {metrics['leakage']}")
+
+
+def print_split(summary: dict[str, Any]) -> None:
+    images, best = summary["images"], summary["candidates"][0]
+    width = max(8, *map(len, images["R"]))
+    print(f"\nImages with seed {best['seed']}:\n  {'Stratum':<{width}}{'S1':>9}{'S2':>9}{'R':>9}  KS D of ages")
+    for name in [*dict.fromkeys([*(summary["ratios"] or ()), *images["R"]]), None]:
+        counts = (images[subset][name] if name else sum(images[subset].values()) for subset in ("S1", "S2", "R"))
+        tests = best["by_stratum"].get(name) if name else best
+        print(
+            f"  {name or 'All':<{width}}"
+            + "".join(f"{n:>9,}" for n in counts)
+            + (f"  {tests['ks']:.4f}" if tests else "")
+        )
+
+
+def print_audit(audit: "Audit", most: int | None) -> None:
+    rows = sum(audit.images.values())
+    print(f"{audit.subjects:,} subjects. Rows: " + ", ".join(f"{n:,} in {side}" for side, n in audit.images.items()))
+    if audit.compared_by_pixels < rows:
+        print(f"Rows whose pixels were not compared (see --images): {rows - audit.compared_by_pixels:,}")
+    for title, findings in (
+        ("Subjects on two sides", audit.subjects_on_two_sides),
+        ("Identical images on two sides", audit.images_on_two_sides),
+        ("Label conflicts", audit.label_conflicts),
+    ):
+        print(f"{title}: {len(findings):,}")
+        for name, detail in findings[:most]:
+            print(f"  {name}: {detail}")
+        if most and len(findings) > most:
+            print("  ... --all lists the rest.")
+    print("The split leaks." if audit.leaks else "No leakage found.")
 
 
 def print_examples(examples: list[tuple[float, Prediction]]) -> None:

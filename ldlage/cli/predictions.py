@@ -50,7 +50,7 @@ def write_predictions(
         _plot([answer for answer in answers if not answer.error], level, plot, overwrite)
     if failed := [answer for answer in answers if answer.error]:
         more = f" The error column gives the cause for all {len(failed):,} such inputs." if len(failed) > 1 else ""
-        raise UserError(f"No age for {failed[0].source}: {str(failed[0].error).rstrip('.')}.{more}")
+        sys.exit(f"No age for {failed[0].source}: {str(failed[0].error).rstrip('.')}.{more}")
 
 
 def _round(value: float | None, digits: int) -> float | None:

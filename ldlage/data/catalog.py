@@ -10,8 +10,9 @@ import pandas as pd
 from ldlage import storage
 from ldlage.config import Data
 from ldlage.data import inputs, layouts, matching, sides, tables
-from ldlage.data.labels import GENDERS, Labels, Problem, categories, read_labels
+from ldlage.data.labels import GENDERS, Labels, categories, read_labels
 from ldlage.data.layouts import GENERAL, Layout
+from ldlage.data.problems import Problem
 from ldlage.data.subjects import among, subject_key
 from ldlage.errors import UserError
 
@@ -145,13 +146,15 @@ def _label_from_names(catalog: Catalog, items: pd.DataFrame) -> None:
 def _label_from_table(catalog: Catalog, items: pd.DataFrame, labels: Labels, hints: Hints) -> None:
     rows = labels.rows
     catalog.attributes, catalog.columns = labels.attributes, labels.columns
-    if "subject" not in rows and not ("file" in rows and ("subject" in items or hints.image_is_subject)):
+    if "subject" not in rows and "file" not in rows:
         raise UserError(
-            f"{labels.table} has no subject column, so one person could land in both training and test data. Name it "
-            "with --subject-column or, if every image shows a different person, pass --image-is-subject."
-            if "file" in rows
-            else f"{labels.table} has no column of subjects or files. Name one with --subject-column or --file-column."
+            f"{labels.table} has no column of subjects or files. Name one with --subject-column or --file-column."
         )
+    catalog.has_subject_ids = "subject" in rows or "subject" in items
+    if not catalog.has_subject_ids:
+        labels.require_subjects(hints.image_is_subject)
+        del rows["subject"]  # an image's own path names it, however the table spells that
+    labels.read_sides()
     if "file" in rows:
         key = "source"
         finder = matching.FileFinder(items["source"])
@@ -186,7 +189,6 @@ def _label_from_table(catalog: Catalog, items: pd.DataFrame, labels: Labels, hin
     catalog.left_out["images that the table does not name"] += int((~among(items[key], rows[key])).sum())
     distinct["where"] = f"{labels.table}, row " + distinct.index.astype(str)
     from_paths = key == "key" or "subject" not in rows  # then an ID keeps the zeros that its files have
-    catalog.has_subject_ids = "subject" in rows or "subject" in items
     kept = list({key, "source", "subject"} & set(items)) if from_paths else ["source"]
     catalog.rows = items[kept].merge(distinct.drop(columns="subject" if from_paths else [], errors="ignore"), on=key)
     if catalog.has_subject_ids:

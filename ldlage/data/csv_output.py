@@ -5,12 +5,15 @@ import io
 import re
 from collections.abc import Iterable, Sequence
 
+FORMULA = re.compile(r"(?![-+]?[\d.,]*$)\s*[=+\-@]|[\t\r]")  # a signed number, or a lone dash, is none
+GUARD = re.compile(f"'(?:{FORMULA.pattern})")
+
 
 def to_csv(header: Sequence[str], rows: Iterable[Iterable[object]]) -> bytes:
     """CSV in which users' text stays text: a spreadsheet would run a cell that starts like a formula."""
 
     def guarded(cell: object) -> object:
-        return f"'{cell}" if isinstance(cell, str) and re.match(r"\s*[=+\-@]|[\t\r]", cell) else cell
+        return f"'{cell}" if isinstance(cell, str) and FORMULA.match(cell) else cell
 
     out = io.StringIO()
     csv.writer(out, lineterminator="\n").writerows(map(guarded, row) for part in ([header], rows) for row in part)

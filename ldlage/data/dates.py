@@ -12,6 +12,8 @@ def ages_between(born: pd.Series, taken: pd.Series, spelling: str | None, table:
     """Decimal years, whole on a birthday. NaN where a date cannot be read."""
     dates = _parse(pd.concat([born, taken]), spelling, table)
     start, end = dates.iloc[: len(born)], dates.iloc[len(born) :]
+    if spelling and "%y" in spelling:  # which reads 55 as 2055
+        start = start.mask(start > end, start - pd.DateOffset(years=100))
 
     def years(date: pd.Series) -> pd.Series:  # every year is taken to have a 29 February, so that birthdays agree
         return date.dt.year + (date.dt.day_of_year + (~date.dt.is_leap_year & (date.dt.month > 2))) / 366
@@ -33,7 +35,7 @@ def _parse(texts: pd.Series, spelling: str | None, table: str) -> pd.Series:
     if short.any():
         raise UserError(
             f"{table}, row {short.idxmax()}: the year in {texts[short].iloc[0]} could be in either century. "
-            "Save the table with four-digit years."
+            "Save the table with four-digit years or, if nobody is 100, set data.date_format, such as %m/%d/%y."
         )
     readings = [
         year_first.where(year_first.notna(), pd.to_datetime(bare, format=s, errors="coerce")) for s in SPELLINGS

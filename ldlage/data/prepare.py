@@ -15,14 +15,12 @@ from ldlage.data import archives, dataset, sharding
 from ldlage.data.catalog import Catalog, Hints, read_catalog
 from ldlage.data.csv_output import to_csv
 from ldlage.data.dataset import Dataset, Manifest, Shard, Synthetic
-from ldlage.data.inputs import DIGITS
-from ldlage.data.labels import ALIASES
 from ldlage.data.pixels import Kind, Preprocessing
+from ldlage.data.problems import in_order, listing
 from ldlage.data.subjects import lot
 from ldlage.errors import BadInput, UserError
 
 SYNTHETIC_NOTE = "synthetic.json"
-MOST_PROBLEMS_SHOWN = 200
 
 
 def prepare(
@@ -44,8 +42,6 @@ def prepare(
     all at once; with `skip_bad` they are left out. Either way skipped.csv lists them.
     """
     settings = resolve(config, overrides, ["data"]).data
-    if unknown := set(columns or {}) - set(ALIASES):
-        raise UserError(f"Unknown column role {', '.join(unknown)}. The roles are: {', '.join(ALIASES)}.")
     labels, test_list = (storage.locate(path) if path else None for path in (labels, test_list))
     hints = Hints(labels, test_list, columns or {}, image_is_subject)
     source, out = storage.locate(source), storage.locate(dataset)
@@ -149,21 +145,16 @@ def _drop_identical(catalog: Catalog) -> None:
 
 def _settle(catalog: Catalog, out: str | None, skip_bad: bool) -> None:
     """Records the bad rows and files, and stops unless the user lets them go."""
-    problems = sorted(catalog.problems, key=lambda problem: DIGITS.sub(lambda n: n[0].zfill(12), problem.where))
-    if out:
-        storage.remove(storage.join(out, "skipped.csv"))
-    if out and problems:
-        storage.write(storage.join(out, "skipped.csv"), to_csv(["where", "problem"], problems))
-    if not catalog.rows.empty and (skip_bad or not problems):
-        return
-    if out:
-        storage.remove(storage.join(out, "shards"))
-    lines = [f"  {problem.where}: {problem.what}" for problem in problems[:MOST_PROBLEMS_SHOWN]]
-    if out and len(problems) > len(lines):
-        lines.append(f"  ... {storage.join(out, 'skipped.csv')} lists all of them.")
-    way_out = "No usable image with an age is left." if catalog.rows.empty else "Mend them, or pass --skip-bad."
-    heading = [f"Bad rows or files: {len(problems):,}."] if problems else []
-    raise UserError("\n".join([*heading, *lines, way_out]))
+    problems, record = in_order(catalog.problems), out and storage.join(out, "skipped.csv")
+    if record and problems:
+        storage.write(record, to_csv(["where", "problem"], problems))
+    elif record:
+        storage.remove(record)
+    if catalog.rows.empty or (problems and not skip_bad):
+        if out:
+            storage.remove(storage.join(out, "shards"))
+        way_out = "No usable image with an age is left." if catalog.rows.empty else "Mend them, or pass --skip-bad."
+        raise UserError(f"{listing(problems, record)}\n{way_out}" if problems else way_out)
 
 
 def _manifest(

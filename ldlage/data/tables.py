@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 from python_calamine import CalamineError, CalamineWorkbook
 
 from ldlage import storage
+from ldlage.data.csv_output import GUARD
 from ldlage.errors import UserError
 
 SHEETS = (".xlsx", ".xlsm", ".xls", ".ods")
@@ -36,9 +37,15 @@ def read_text(url: str) -> str:
 
 
 def read_table(
-    url: str, is_header: Callable[[Sequence[str]], bool], wanted: str, columns_if_bare: Sequence[str] = ()
+    url: str,
+    is_header: Callable[[Sequence[str]], bool],
+    wanted: str,
+    bare: Callable[[Sequence[str]], Sequence[str] | None] = lambda first: None,
 ) -> pd.DataFrame:
-    """Takes the first sheet, or the first delimiter, under which a row near the top passes `is_header`."""
+    """Takes the first sheet, or the first delimiter, under which a row near the top passes `is_header`.
+
+    Failing that, `bare` may name the columns of a table without a header, from its first row.
+    """
     try:
         readings = _readings(url)
         for reading in readings:
@@ -47,8 +54,8 @@ def read_table(
                     return _frame(row, islice(reading(), number + 1, None), number + 2, url)
         tops = [next((row for row in islice(reading(), HEADER_WITHIN) if any(row)), []) for reading in readings]
         for reading, top in zip(readings, tops, strict=True):
-            if columns_if_bare and len(top) == len(columns_if_bare):
-                return _frame(columns_if_bare, reading(), 1, url)
+            if header := bare(top):
+                return _frame(header, reading(), 1, url)
     except (csv.Error, CalamineError, pa.ArrowException) as error:
         raise UserError(f"Cannot read the table {url}: {error}.") from error
     widest = max(tops, key=len)
@@ -66,7 +73,7 @@ def _readings(url: str) -> list[Callable[[], Rows]]:
             for row in csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True):
                 if any("\n" in cell for cell in row) and text.count('"') % 2:
                     raise csv.Error(f"a quotation mark is never closed, after {row[0][:40]!r}")
-                yield [cell.strip() for cell in row]
+                yield [cell.strip() if not GUARD.match(cell) else cell[1:] for cell in row]
 
         return rows
 
@@ -74,8 +81,11 @@ def _readings(url: str) -> list[Callable[[], Rows]]:
         table = pq.read_table(pa.BufferReader(storage.read(url, MAX_BYTES)))
         return [cells([table.column_names, *zip(*(column.to_pylist() for column in table.columns), strict=True)])]
     if storage.suffix(url) in SHEETS:
-        book = CalamineWorkbook.from_filelike(io.BytesIO(storage.read(url, MAX_BYTES)), load_merged_cells=False)
-        return [cells(book.get_sheet_by_name(name).to_python(skip_empty_area=False)) for name in book.sheet_names]
+        book = CalamineWorkbook.from_filelike(io.BytesIO(storage.read(url, MAX_BYTES)))
+        return [
+            cells(book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False))
+            for name in book.sheet_names
+        ]
     text = read_text(url)
     return [*map(delimited, ",;\t|"), lambda: (line.split() for line in io.StringIO(text, newline=None))]
 

@@ -15,7 +15,7 @@ from ldlage.evaluation import metrics
 from ldlage.evaluation.results import Results
 from ldlage.models.calibration import DEFAULT_LEVEL
 from ldlage.models.model import Model, load
-from ldlage.reports.page import render
+from ldlage.reports.evaluation_page import render
 
 
 def evaluate(
@@ -52,10 +52,12 @@ def assess(
     report: Report,
     level: float = DEFAULT_LEVEL,
     other_people: bool = False,
+    leakage: str | None = None,
 ) -> dict[str, Any]:
+    """`leakage` describes a split that the user lets leak: its seen subjects then stay in, and it marks the results."""
     seen = model.seen()
     known = np.array(seen.knows_images(rows["digest"]))
-    if data.manifest.has_subject_ids and not other_people:
+    if data.manifest.has_subject_ids and not other_people and not leakage:
         known |= seen.knows_subjects(rows["subject"])
     if known.all():
         raise UserError(
@@ -82,6 +84,7 @@ def assess(
         "synthetic": synthetic is not None,
         "best_possible_mae": synthetic and synthetic.best_possible_mae,
         "level": level,
+        "leakage": leakage,
         "left_out_as_seen": int(known.sum()),
         **metrics.breakdown(scores, rows, data.manifest.attributes),
     }

@@ -69,15 +69,19 @@ def summarise(scores: pd.DataFrame, subjects: np.ndarray) -> dict[str, Any]:
 
 
 def breakdown(scores: pd.DataFrame, rows: pd.DataFrame, attributes: Sequence[str]) -> dict[str, Any]:
-    """`summarise` for all rows, for each age group, and for each value of each attribute."""
+    """`summarise` for all rows, for each age group, for each value of each attribute, and for any strata."""
     subjects = pd.factorize(rows["subject"])[0]
 
     def each(groups: np.ndarray, names: Sequence[str]) -> dict[str, Any]:
         return {name: summarise(scores[groups == name], subjects[groups == name]) for name in names if name in groups}
 
+    def by(column: str) -> dict[str, Any]:
+        values = rows[column].replace("", "unknown").to_numpy(dtype=str)
+        return each(values, np.unique(values).tolist())
+
     names = [group_name(group) for group in range(len(GROUP_STARTS))]
-    values = {name: rows[name].replace("", "unknown").to_numpy(dtype=str) for name in attributes}
     return summarise(scores, subjects) | {
         "by_age": each(np.array(names)[age_group(rows["age"].to_numpy())], names),
-        "by_attribute": {name: each(groups, np.unique(groups).tolist()) for name, groups in values.items()},
+        "by_attribute": {name: by(name) for name in attributes},
+        **({"by_stratum": by("stratum")} if "stratum" in rows else {}),
     }

@@ -49,7 +49,7 @@ class Results:
     def notes(self) -> list[str]:
         """What a reader of the figures must know."""
         youngest, oldest = self.card.age_range
-        notes = [self.card.caveat(self.level)]
+        notes = [self.metrics["leakage"], self.card.caveat(self.level)]
         if seen := self.metrics["left_out_as_seen"]:
             notes.append(f"Left out, because the model has seen their subject or image: {seen:,} of the images.")
         if outside := int(np.sum((self.ages < youngest - 1) | (self.ages > oldest + 1))):

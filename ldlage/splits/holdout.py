@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from ldlage.config import Holdout
-from ldlage.data.subjects import lot, shuffled
+from ldlage.data.subjects import among, lot, shuffled
 from ldlage.errors import UserError
 
 LEAST_CALIBRATION = 9  # subjects: fewer cannot support a 90% interval
@@ -21,8 +21,8 @@ def roles(index: pd.DataFrame, holdout: Holdout) -> pd.Series:
         raise UserError("Calibration fits its temperature on validation subjects: holdout.validation cannot be 0.")
 
     role = index["side"].copy()
-    role[index["subject"].isin(subjects[:calibrating])] = "calibration"
-    role[index["subject"].isin(subjects[calibrating : calibrating + validating])] = "validation"
+    role[(role == "train") & among(index["subject"], subjects[:calibrating])] = "calibration"
+    role[(role == "train") & among(index["subject"], subjects[calibrating : calibrating + validating])] = "validation"
     rank = role.map(ROLES.index)
     role[rank > rank.groupby(index["digest"]).transform("min")] = "unused"
     drawn = index[role == "calibration"].sort_values("digest", key=lambda d: d.map(lambda x: lot("image", 0, x)))

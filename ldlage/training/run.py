@@ -26,7 +26,7 @@ def check(folder: str, settings: Settings, data_fingerprint: str) -> None:
         return
     begun, now = storage.read_record(file, Run, FORMAT_VERSION), settings.flat(SECTIONS)
     if begun.data_fingerprint != data_fingerprint:
-        raise UserError(f"{folder} holds a run on another data set. Name a new folder.")
+        raise UserError(f"{folder} holds a run on another data set or split. Name a new folder.")
     changed = [key for key, value in begun.settings.items() if key not in MAY_CHANGE and now.get(key) != value]
     if changed:
         was = " ".join(f"{key}={begun.settings[key]} (now {now.get(key)})" for key in changed)

@@ -2,7 +2,6 @@
 
 import pickle
 import threading
-import uuid
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from typing import Any
@@ -19,7 +18,7 @@ from ray.train.torch import get_device
 from ray.train.v2.api.config import FailureConfig, RunConfig, ScalingConfig
 from ray.train.v2.torch.torch_trainer import TorchTrainer
 
-from ldlage import cluster, console, storage
+from ldlage import cluster, console
 from ldlage.config import Train
 from ldlage.data.dataset import Dataset, as_images
 from ldlage.errors import UserError
@@ -49,23 +48,19 @@ def fit(
         shards["validation"] = _read(dataset, rows["validation"])
     sizes = {name: shard.count() for name, shard in shards.items()}
 
-    scratch = storage.join(run, ".ray")
-    fs, path = storage.filesystem(scratch)
-    arrow_fs = None if storage.is_local(run) else pyarrow.fs.PyFileSystem(pyarrow.fs.FSSpecHandler(fs))
-    failures = FailureConfig(max_failures=RESTARTS)
     mailbox = ray.remote(num_cpus=0)(Mailbox).remote()
-    trainer = TorchTrainer(
-        lambda: _work(job, sizes, threads, mailbox),
-        scaling_config=scale,
-        datasets=dict(shards),
-        dataset_config=ray.train.DataConfig(datasets_to_split=[]),
-        run_config=RunConfig(uuid.uuid4().hex, path, arrow_fs, failure_config=failures),
-    )
-    try:
-        refusal = _fit_and_relay(trainer, mailbox, show)
-    except ray.train.TrainingFailedError as error:
-        raise UserError(f"Training failed {RESTARTS + 1} times; the same command resumes it. {error}") from error
-    storage.remove(scratch)
+    with cluster.scratch(run) as where:
+        trainer = TorchTrainer(
+            lambda: _work(job, sizes, threads, mailbox),
+            scaling_config=scale,
+            datasets=dict(shards),
+            dataset_config=ray.train.DataConfig(datasets_to_split=[]),
+            run_config=RunConfig(**where, failure_config=FailureConfig(max_failures=RESTARTS)),
+        )
+        try:
+            refusal = _fit_and_relay(trainer, mailbox, show)
+        except ray.train.TrainingFailedError as error:
+            raise UserError(f"Training failed {RESTARTS + 1} times; the same command resumes it. {error}") from error
     if refusal:
         raise refusal
 

@@ -1,0 +1,42 @@
+"""Hands the seed search to Ray Tune, many seeds to a trial."""
+
+import io
+import os
+from contextlib import redirect_stdout
+from unittest import mock
+
+from ray import tune
+
+from ldlage import cluster
+from ldlage.errors import UserError
+from ldlage.splits.search import Pool, best_seeds
+
+LEAST_SEEDS_A_TRIAL, MOST_TRIALS = 1000, 256
+QUIET = {"TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1", "TUNE_DISABLE_SIGINT_HANDLER": "1"}
+
+
+def search(pool: Pool, seeds: int, keep: int, folder: str, workers: int | None = None) -> list[int]:
+    """The best of the seeds 1 to `seeds`, as the paper counts them."""
+    each = max(LEAST_SEEDS_A_TRIAL, -(-seeds // MOST_TRIALS))
+    with cluster.scratch(folder) as where, mock.patch.dict(os.environ, QUIET), redirect_stdout(io.StringIO()):
+        results = tune.Tuner(
+            tune.with_parameters(_trial, pool=pool),
+            param_space={
+                "first": tune.grid_search(range(1, seeds + 1, each)),
+                "each": each,
+                "last": seeds,
+                "keep": keep,
+            },
+            tune_config=tune.TuneConfig(reuse_actors=True, max_concurrent_trials=workers),
+            run_config=tune.RunConfig(**where, verbose=0, failure_config=tune.FailureConfig(max_failures=2)),
+        ).fit()
+        if results.errors:
+            raise UserError(f"The seed search failed: {results.errors[0]}")
+        found = [tuple(candidate) for best in results.get_dataframe()["best"] for candidate in best]
+    return [seed for _, _, seed in sorted(found)[:keep]]
+
+
+def _trial(config: dict[str, int], pool: Pool) -> None:
+    seeds = range(config["first"], min(config["first"] + config["each"], config["last"] + 1))
+    best = [[*distance, seed] for distance, seed in best_seeds(pool, seeds, config["keep"])]
+    tune.report({"ad": best[0][0], "ks": best[0][1], "best": best})

@@ -1,0 +1,109 @@
+"""The subsetting paper's protocol: train on S1 and test on all else, then the same with S2."""
+
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from ldlage import console, storage
+from ldlage.data.dataset import Dataset
+from ldlage.errors import UserError
+from ldlage.splits import assignment, audit
+from ldlage.splits.population import stratify
+
+AVERAGED = ("n", "mae", "cs1", "cs5", "cs10", "nll", "crps", "coverage", "width", "raw_coverage", "raw_width")
+
+
+@dataclass(frozen=True)
+class Fold:
+    candidate: int
+    trains_on: str
+    index: pd.DataFrame  # the data set's, with this fold's `side` and each row's `stratum`
+    leakage: str | None
+
+    @property
+    def name(self) -> str:
+        return f"{self.candidate}-{self.trains_on}"
+
+
+def folds(data: Dataset, index: pd.DataFrame, split: str, candidates: int, allow_leakage: bool) -> list[Fold]:
+    """`split` is a folder from `ldlage split`, or one table with S1 and S2 in its column of sides."""
+    if storage.is_folder(split):
+        summary = assignment.read_summary(split)
+        tables = [storage.join(split, assignment.candidate_file(n + 1)) for n in range(len(summary["candidates"]))]
+        strata = summary["strata"]
+    else:
+        tables, strata = [split], ["race", "gender"]
+    if not 1 <= candidates <= len(tables):
+        raise UserError(f"--candidates must be from 1 to {len(tables)}, the number that {split} has.")
+
+    found = []
+    for candidate, table in enumerate(tables[:candidates], start=1):
+        given = assignment.read_assignment(table, {}, image_is_subject=not data.manifest.has_subject_ids)
+        said = assignment.rows_in_dataset(given, index).dropna(subset="side")
+        if not {"S1", "S2"} <= set(said["side"]):
+            raise UserError(f"{table} must put subjects of {data.url} in both S1 and S2. Is it a split of other data?")
+        if candidate == 1 and len(said) < len(index):
+            console.say(
+                f"Left out, because the split does not name them: {console.count(len(index) - len(said), 'image')}"
+            )
+        rows = index.loc[said.index].assign(side=said["side"])
+        leakage = _leakage(rows, table, allow_leakage)
+        labels = said.drop(columns="subject", errors="ignore").combine_first(rows)
+        stratify(labels, [name for name in strata if name in labels])
+        for subset in ("S1", "S2"):
+            sides = (rows["side"] == subset).map({True: "train", False: "test"})
+            found.append(Fold(candidate, subset, rows.assign(side=sides, stratum=labels["stratum"]), leakage))
+    return found
+
+
+def _leakage(rows: pd.DataFrame, table: str, allowed: bool) -> str | None:
+    found = audit.examine(rows.rename(columns={"source": "file"}))
+    if not found.leaks:
+        return None
+    subjects, images = len(found.subjects_on_two_sides), len(found.images_on_two_sides)
+    leakage = (
+        f"{subjects:,} of {found.subjects:,} subjects, and {console.count(images, 'identical image')}, are on two sides"
+    )
+    if not allowed:
+        raise UserError(
+            f"{table} leaks: {leakage}. `ldlage audit` lists them, and `ldlage split` on the data set avoids them. "
+            "To measure how much such a split flatters, pass --allow-leakage."
+        )
+    return f"This split leaks: {leakage}. The figures flatter the model."
+
+
+def combine(done: Sequence[tuple[Fold, dict[str, Any]]]) -> dict[str, Any]:
+    """metrics.json for the protocol: the mean over folds, each fold, and how far the candidates' means spread."""
+    means = [
+        {"candidate": candidate, **_mean([metrics for fold, metrics in done if fold.candidate == candidate])}
+        for candidate in sorted({fold.candidate for fold, _ in done})
+    ]
+    spread = {
+        key: {"sd": statistics.stdev(values), "min": min(values), "max": max(values)}
+        for key in AVERAGED[1:]
+        if len(means) > 1 and None not in (values := [mean[key] for mean in means])
+    }
+    first = done[0][1]
+    return {
+        **{key: first[key] for key in ("model", "data_fingerprint", "synthetic", "best_possible_mae", "level")},
+        "leakage": next((fold.leakage for fold, _ in done if fold.leakage), None),
+        **_mean([metrics for _, metrics in done]),
+        "folds": [{"candidate": fold.candidate, "trains_on": fold.trains_on, **metrics} for fold, metrics in done],
+        "candidates": means,
+        "spread": spread or None,
+    }
+
+
+def _mean(folds: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    mean: dict[str, Any] = {
+        key: None if folds[0][key] is None else statistics.fmean(f[key] for f in folds) for key in AVERAGED
+    }
+    mean["n"] = round(mean["n"])
+    for grouping in ("by_age", "by_stratum"):
+        if grouping in folds[0]:
+            names = dict.fromkeys(name for fold in folds for name in fold[grouping])
+            mean[grouping] = {name: _mean([f[grouping][name] for f in folds if name in f[grouping]]) for name in names}
+    return mean
