@@ -38,7 +38,7 @@ def test_subjects_and_images_that_the_model_saw_are_left_out(walkers, dataset, r
     shutil.copy(walkers / "GEI/00000001.png", source / "GEI/00000002.png")
     ldlage.prepare(source, tmp_path / "dataset")
     counts = [
-        ldlage.evaluate(run, tmp_path / "dataset", tmp_path / "out", all_sides=True, other_people=other)[
+        ldlage.evaluate(run, tmp_path / "dataset", tmp_path / str(other), all_sides=True, other_people=other)[
             "left_out_as_seen"
         ]
         for other in (False, True)

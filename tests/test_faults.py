@@ -10,7 +10,9 @@ from support import LDLAGE, cli, wait_for
 
 import ldlage
 from ldlage import UserError
+from ldlage.config import resolve
 from ldlage.data.dataset import Dataset
+from ldlage.training import run as runs
 
 pytestmark = pytest.mark.slow
 SETTINGS = ["train.epochs=12", "train.batch_size=32", "train.checkpoint_seconds=0.5"]  # as the `run` fixture
@@ -57,3 +59,11 @@ def test_a_run_that_is_interrupted_killed_and_loses_a_worker_ends_in_the_same_mo
         said = command.communicate(timeout=240)[1]
     assert (command.returncode, said.count("Resuming after step")) == (0, 2), said
     assert ldlage.load(tmp_path).card.id == model.card.id
+
+
+def test_an_error_on_one_worker_stops_them_all(dataset, tmp_path):
+    overrides = {"train.workers": 2, "train.checkpoint_seconds": 0}
+    runs.begin(str(tmp_path), resolve(None, overrides, runs.SECTIONS), Dataset.open(dataset).manifest.fingerprint)
+    (tmp_path / "checkpoints").symlink_to(tmp_path / "unmounted")  # only the first worker writes there
+    with pytest.raises(UserError, match=r"^Cannot write .*checkpoints"):
+        ldlage.train(dataset, tmp_path, overrides=overrides)

@@ -80,6 +80,10 @@ def test_nothing_is_overwritten_and_the_same_command_is_harmless(tmp_path):
     assert len(rows_of(tmp_path / "dataset")) == 12
 
 
+def test_a_data_set_may_lie_within_its_source(tmp_path):
+    assert ldlage.prepare(people(tmp_path), tmp_path / "dataset") == ldlage.prepare(tmp_path, tmp_path / "dataset")
+
+
 def flip_a_byte(path):
     data = bytearray(path.read_bytes())
     data[len(data) // 2] ^= 1

@@ -119,6 +119,8 @@ def _find_labels(layout: Layout, root: str, files: Sequence[str], hints: Hints, 
     candidates = sorted((name for name in files if name.lower().endswith(tables.SUFFIXES)), key=lambda n: n.count("/"))
     usable, misses = [], []
     for name in candidates[:20]:
+        if usable and name.count("/") > candidates[0].count("/"):
+            break  # deeper ones are often results, such as an earlier run's predictions
         try:
             usable.append(read(storage.join(root, name)))
         except tables.NoHeader as miss:

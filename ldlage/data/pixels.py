@@ -94,7 +94,8 @@ def flatten(image: Image.Image, color: bool = False) -> Image.Image:
             image = from_array(values if image.mode == "F" else values.astype("u2" if values.max() > 255 else "u1"))
         if image.has_transparency_data:
             image = Image.alpha_composite(Image.new("RGBA", image.size, "black"), image.convert("RGBA"))
-        return image.convert("RGB" if color else "L")
+        mode = "RGB" if color else "L"
+        return image if image.mode == mode else image.convert(mode)
 
 
 def fit(image: Image.Image, to: Preprocessing) -> np.ndarray:
@@ -109,12 +110,12 @@ def fit(image: Image.Image, to: Preprocessing) -> np.ndarray:
         box = left, top, image.width - left, image.height - top
         image = image.resize((width, height), Image.Resampling.BICUBIC, box)
     seen = np.asarray(image).reshape(height, width, -1)
-    if all(np.ptp(seen[..., channel]) <= BLANK_RANGE for channel in range(seen.shape[2])):
+    if all(band.max() - band.min() <= BLANK_RANGE for band in seen.transpose(2, 0, 1)):
         raise BadInput("the image is blank")
-    pixels = np.zeros(to.shape, np.uint8)
-    row, column = (to.height - height) // 2, (to.width - width) // 2
-    pixels[row : row + height, column : column + width] = seen
-    return pixels
+    if seen.shape == to.shape:
+        return seen
+    above, beside = to.height - height, to.width - width
+    return np.pad(seen, ((above // 2, above - above // 2), (beside // 2, beside - beside // 2), (0, 0)))
 
 
 def looks_like_gei(image: Image.Image) -> bool:

@@ -65,9 +65,9 @@ def gait_energy(frames: Iterable[tuple[float, np.ndarray]]) -> Gait:
 
 
 def is_mask(frame: np.ndarray) -> bool:
-    """Two-valued, but for soft edges and JPEG noise. In a GEI, moving limbs leave a third or more mid-grey."""
+    """Soft edges make up to a fifth of a small silhouette mid-grey; moving limbs, two fifths or more of a GEI."""
     lit = frame[frame > 0.2 * frame.max()]
-    return not lit.size or bool(np.mean(lit < 0.8 * frame.max()) < 0.2)
+    return not lit.size or bool(np.mean(lit < 0.8 * frame.max()) < 0.3)
 
 
 def _find_body(frame: np.ndarray) -> Body | None:

@@ -40,7 +40,8 @@ def evaluate(
     rows = index if all_sides else index[index["side"] == "test"]
     if rows.empty:
         raise UserError(f"{data.url} has no test side. Pass --all to evaluate on every row.")
-    storage.claim(folder, {"command": "evaluate", "model": loaded.card.id, "data": data.manifest.fingerprint})
+    job = [loaded.card.id, data.manifest.fingerprint, level, all_sides, other_people]
+    storage.claim(folder, {"command": "evaluate", "job": job})
     return assess(loaded, data, rows, folder, report, level, other_people)
 
 

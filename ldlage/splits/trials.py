@@ -32,7 +32,7 @@ def search(pool: Pool, seeds: int, keep: int, folder: str, workers: int | None =
         ).fit()
         if results.errors:
             raise UserError(f"The seed search failed: {results.errors[0]}")
-        found = [tuple(candidate) for best in results.get_dataframe()["best"] for candidate in best]
+        found = [tuple(candidate) for n in range(len(results)) for candidate in (results[n].metrics or {})["best"]]
     return [seed for _, _, seed in sorted(found)[:keep]]
 
 

@@ -1,4 +1,4 @@
-"""The actor through which a worker's events reach the driver: `ray.train.report` is a barrier that takes seconds.
+"""The actor through which workers reach the driver: `ray.train.report` is a barrier that takes seconds.
 
 It holds bytes, and has a module of its own, so that its process imports neither torch nor Ray Train.
 """
@@ -7,9 +7,17 @@ It holds bytes, and has a module of its own, so that its process imports neither
 class Mailbox:
     def __init__(self) -> None:
         self._letters: list[bytes] = []
+        self._closed = False
 
     def put(self, letter: bytes) -> None:
         self._letters.append(letter)
+
+    def close(self, last_letter: bytes) -> None:
+        self.put(last_letter)
+        self._closed = True
+
+    def is_closed(self) -> bool:
+        return self._closed
 
     def take(self) -> list[bytes]:
         letters, self._letters = self._letters, []

@@ -27,6 +27,8 @@ from ldlage.training.checkpoints import Checkpoints, serialise
 from ldlage.training.loop import Job
 from ldlage.training.monitor import monitor
 
+USED = ("train", "validation", "calibration")
+
 
 def train(
     dataset: storage.PathLike,
@@ -99,7 +101,7 @@ class Training:
     ) -> Self:
         """Makes every check that needs no Ray, and writes nothing."""
         roles = holdout.roles(index, settings.holdout)
-        rows = {role: index[roles == role] for role in (*holdout.ROLES, "unused")}
+        rows = {role: index[roles == role] for role in holdout.ROLES}
         plan = Plan.of(len(rows["train"]), settings.train.batch_size, settings.train.workers)
         runs.check(folder, settings, fingerprint)
         job = Job(settings, data.manifest.preprocessing, plan, Checkpoints(storage.join(folder, "checkpoints")))
@@ -116,7 +118,7 @@ class Training:
         else:
             _describe(self.job, rows, synthetic=self.data.manifest.synthetic is not None)
             with cluster.session(address):
-                scaling = workers.scaling(settings.train)
+                scaling = workers.scaling(self.job)
                 runs.begin(self.folder, settings, self.fingerprint)
                 with monitor(self.folder, settings.train.epochs) as show:
                     workers.fit(self.job, scaling, self.data, rows, self.folder, show)
@@ -160,12 +162,12 @@ def _save_model(job: Job, data: Dataset, rows: dict[str, pd.DataFrame], url: str
         calibration=calibration,
         age_range=(rows["train"]["age"].min(), rows["train"]["age"].max()),
         synthetic=data.manifest.synthetic is not None,
-        subjects={role: rows[role]["subject"].nunique() for role in ("train", "validation", "calibration")},
+        subjects={role: rows[role]["subject"].nunique() for role in USED},
         data_fingerprint=data.manifest.fingerprint,
         settings=job.settings.flat(runs.SECTIONS),
         epoch=epoch,
         history=final.progress.history,
     )
-    used = pd.concat(part for role, part in rows.items() if role != "test")
+    used = pd.concat(rows[role] for role in USED)
     seen = Seen.of(used["subject"] if data.manifest.has_subject_ids else [], used["digest"])
     models.save(url, card, weights, seen)

@@ -24,7 +24,7 @@ def tuned_step(network: nn.Module, objective: Objective, first: Batch, tell: Cal
 
     def graphed(forward: Callable[[Tensor], Tensor]) -> Step:
         loss = torch.compile(dataclasses.replace(objective, forward=forward, bf16=True).loss, dynamic=False)
-        return _as_graph(network, step_of(network, loss), first)
+        return _Graphed(network, step_of(network, loss), first)
 
     def rewritten() -> Step:
         from ldlage.models import fast_geinet  # needs Triton, which only torch's GPU builds bring
@@ -85,23 +85,24 @@ def _keeping_statistics(network: nn.Module) -> Iterator[None]:
         buffer.copy_(value)
 
 
-def _as_graph(network: nn.Module, step: Step, example: Batch) -> Step:
-    """A replay reads and writes the memory that the capture did: these inputs, the loss, and each weight's `grad`."""
-    inputs = Batch(*(tensor.clone() for tensor in example))
-    torch.cuda.synchronize()
-    with torch.cuda.stream(torch.cuda.Stream()):  # compiling and autotuning cannot be captured
-        for _ in range(3):
-            step(inputs)
-    torch.cuda.synchronize()
-    network.zero_grad()
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph, capture_error_mode="thread_local"):  # NCCL's watchdog thread may call CUDA meanwhile
-        loss = step(inputs)
+class _Graphed:
+    """A replay uses the memory that the capture did: these inputs, the loss, each `grad`, and what the step holds."""
 
-    def replay(batch: Batch) -> Tensor:
-        for fixed, tensor in zip(inputs, batch, strict=True):
+    def __init__(self, network: nn.Module, step: Step, example: Batch) -> None:
+        self._step = step  # keeps the loss's settings from being freed
+        self._inputs = Batch(*(tensor.clone() for tensor in example))
+        torch.cuda.synchronize()
+        with torch.cuda.stream(torch.cuda.Stream()):  # compiling and autotuning cannot be captured
+            for _ in range(3):
+                step(self._inputs)
+        torch.cuda.synchronize()
+        network.zero_grad()
+        self._graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(self._graph, capture_error_mode="thread_local"):  # NCCL's watchdog may call CUDA too
+            self._loss = step(self._inputs)
+
+    def __call__(self, batch: Batch) -> Tensor:
+        for fixed, tensor in zip(self._inputs, batch, strict=True):
             fixed.copy_(tensor)
-        graph.replay()
-        return loss
-
-    return replay
+        self._graph.replay()
+        return self._loss

@@ -1,5 +1,6 @@
 """Hands the loop to Ray Train, and its images to Ray Data."""
 
+import math
 import pickle
 import threading
 from collections.abc import Callable
@@ -13,13 +14,11 @@ import pyarrow.fs
 import ray
 import ray.train
 import torch
-from ray.exceptions import RayActorError
 from ray.train.torch import get_device
 from ray.train.v2.api.config import FailureConfig, RunConfig, ScalingConfig
 from ray.train.v2.torch.torch_trainer import TorchTrainer
 
 from ldlage import cluster, console
-from ldlage.config import Train
 from ldlage.data.dataset import Dataset, as_images
 from ldlage.errors import UserError
 from ldlage.training.batches import Samples
@@ -28,6 +27,7 @@ from ldlage.training.mailbox import Mailbox
 
 RESTARTS = 2  # after a lost worker, from the last checkpoint
 MOST_CPUS_A_GPU = 4
+NO_MEMORY = "The GPU ran out of memory. Use more workers, or a new run with a lower train.batch_size."
 
 
 def fit(
@@ -57,16 +57,10 @@ def fit(
             dataset_config=ray.train.DataConfig(datasets_to_split=[]),
             run_config=RunConfig(**where, failure_config=FailureConfig(max_failures=RESTARTS)),
         )
-        try:
-            refusal = _fit_and_relay(trainer, mailbox, show)
-        except ray.train.TrainingFailedError as error:
-            raise UserError(f"Training failed {RESTARTS + 1} times; the same command resumes it. {error}") from error
-    if refusal:
-        raise refusal
+        _fit_and_relay(trainer, mailbox, show)
 
 
-def _work(job: Job, sizes: dict[str, int], threads: int, mailbox: Any) -> UserError | None:
-    """Returns a user's error rather than raising it: Train would restart the workers, to the same end."""
+def _work(job: Job, sizes: dict[str, int], threads: int, mailbox: Any) -> None:
     rank = ray.train.get_context().get_world_rank()
     torch.set_num_threads(threads)
 
@@ -90,15 +84,16 @@ def _work(job: Job, sizes: dict[str, int], threads: int, mailbox: Any) -> UserEr
         last = mailbox.put.remote(pickle.dumps(event))
 
     try:
+        if ray.get(mailbox.is_closed.remote()):
+            return
         loop = Loop(job, rank, get_device(), notify)
         loop.run(collect(f"train-{rank}"), collect("validation") if rank == 0 and "validation" in sizes else None)
-    except UserError as error:
-        return error
-    except RayActorError:
-        return UserError("Training was interrupted; the same command resumes it.")
-    except torch.OutOfMemoryError:
-        return UserError("The GPU ran out of memory. Use more workers, or a new run with a lower train.batch_size.")
-    return None
+    except (UserError, torch.OutOfMemoryError) as error:
+        # A restart would end the same way. But other workers may be waiting for this one, and only a failure makes
+        # Train stop them; those that it then starts find the mailbox closed.
+        ray.get(mailbox.close.remote(pickle.dumps(error if isinstance(error, UserError) else UserError(NO_MEMORY))))
+        if job.plan.workers > 1:
+            raise
 
 
 def _read(dataset: Dataset, rows: pd.DataFrame) -> ray.data.Dataset:
@@ -111,9 +106,15 @@ def _read(dataset: Dataset, rows: pd.DataFrame) -> ray.data.Dataset:
     return cluster.map_tables(read, wanted).materialize()
 
 
-def scaling(settings: Train) -> ScalingConfig:
+def scaling(job: Job) -> ScalingConfig:
     """A GPU for each worker, or else an equal share of the CPUs."""
-    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    settings, nodes = job.settings.train, [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    needed, memory = job.plan.images * math.prod(job.preprocessing.shape), sum(node.get("memory", 0) for node in nodes)
+    if needed > memory:
+        raise UserError(
+            f"The workers hold their images in memory: these take {needed / 1e9:.1f} GB, and Ray has "
+            f"{memory / 1e9:.1f} GB. Add nodes, or prepare the data set with a smaller data.size."
+        )
     gpus = [int(node.get("GPU", 0)) for node in nodes]
     cpus = [int(node.get("CPU", 0)) for node in nodes]
     usable = sum(gpus) and torch.backends.cuda.is_built() if len(nodes) == 1 else sum(gpus)
@@ -135,9 +136,9 @@ def scaling(settings: Train) -> ScalingConfig:
     return ScalingConfig(num_workers=settings.workers, use_gpu=on_gpu, resources_per_worker={"CPU": each})
 
 
-def _fit_and_relay(trainer: TorchTrainer, mailbox: Any, show: Callable[[list[Event]], None]) -> Any:
-    """Returns what rank 0 does. `fit` gets a thread: in the main one it would make Ctrl-C a successful exit."""
-    fitting: Future[Any] = Future()
+def _fit_and_relay(trainer: TorchTrainer, mailbox: Any, show: Callable[[list[Event]], None]) -> None:
+    """`fit` gets a thread: in the main one it would make Ctrl-C a successful exit."""
+    fitting: Future[object] = Future()
 
     def fit() -> None:
         try:
@@ -146,11 +147,17 @@ def _fit_and_relay(trainer: TorchTrainer, mailbox: Any, show: Callable[[list[Eve
             fitting.set_exception(error)
 
     threading.Thread(target=fit, daemon=True).start()
+    refusals, ended = [], False
     try:
-        while True:
-            ended = wait([fitting], timeout=0.5).done
-            show([pickle.loads(event) for event in ray.get(mailbox.take.remote())])
-            if ended:
-                return fitting.result().return_value
+        while not ended:
+            ended = bool(wait([fitting], timeout=0.5).done)
+            letters = [pickle.loads(letter) for letter in ray.get(mailbox.take.remote())]
+            refusals += [letter for letter in letters if isinstance(letter, UserError)]
+            show([letter for letter in letters if not isinstance(letter, UserError)])
     finally:
         ray.kill(mailbox)
+    if refusals:
+        raise refusals[0]
+    if isinstance(failure := fitting.exception(), ray.train.TrainingFailedError):
+        raise UserError(f"Training failed {RESTARTS + 1} times; the same command resumes it. {failure}") from failure
+    fitting.result()
