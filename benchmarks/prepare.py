@@ -60,6 +60,9 @@ def main() -> None:
     source, few = (write_geis(options.scratch.resolve() / f"geis-{n}", n) for n in (options.images, 5000))
     jobs = {"ldlage prepare": ldlage.prepare} | ({} if options.no_baseline else {"read_images, write_parquet": stock})
 
+    for file in source.glob("GEI/*"):  # or whichever job ran first would fill the page cache for the other
+        file.read_bytes()
+
     rates = []
     with cluster.session():
         for name, job in jobs.items():

@@ -56,6 +56,7 @@ FORMS = {
     "titled.csv": "Gait study, 2026\n\n,,,\n" + CLEAN.replace("\n012", "\n\n,,,\n012") + "\n\n",
     "padded.csv": CLEAN.replace(",", " , ").replace("\n", ",\n"),
     "shouted.csv": CLEAN.upper().replace("SUBJECT", "Subject ID").replace("AGE", "Age (years)"),
+    "exponents.csv": CLEAN.replace("30.5", "3.05E+01").replace(",8,", ",8 years,"),
     "no zeros.csv": CLEAN.replace("\n00", "\n").replace("\n0", "\n"),
     "words.csv": CLEAN.replace(",M", ",male").replace(",F", ",Female").replace("gender", "Sex"),
     "bare names.csv": CLEAN.replace("img/", "").replace(".png", ""),

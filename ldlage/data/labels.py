@@ -29,6 +29,7 @@ GENDERS = {"m": "M", "male": "M", "man": "M", "f": "F", "female": "F", "woman": 
 SIDES = {"train": "train", "training": "train", "val": "train", "valid": "train", "validation": "train"}
 SIDES |= {"test": "test", "testing": "test"}
 RESERVED = ("true_age", "std", "lower", "upper", "frames", "shard", "place", "where", "key", "error", "stratum", "unit")
+AGE = r"(?i)^([-+]?\d*[.,]?\d+(?:e[-+]?\d\d?)?)\s*(?:y|yrs?|years?|歳)?$"
 MOST_CATEGORIES, LEAST_ROWS_A_CATEGORY = 12, 5  # names, notes and measurements are not attributes
 
 
@@ -172,7 +173,7 @@ def _read_ages(labels: Labels, by_dates: bool, date_format: str | None) -> None:
     else:
         cells = labels.use("age")
         unknown = cells.str.casefold().isin(UNKNOWN)
-        number = cells.str.normalize("NFKC").str.extract(r"(?i)^([-+]?\d*[.,]?\d+)\s*(?:y|yrs?|years?|歳)?$")[0]
+        number = cells.str.normalize("NFKC").str.extract(AGE)[0]
         age = pd.to_numeric(number.str.replace(",", "."), errors="coerce").astype(float)
         reasons = "the age '" + cells + "' is not a number"
     labels.rows["age"] = age
