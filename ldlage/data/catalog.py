@@ -117,7 +117,8 @@ def _find_labels(layout: Layout, root: str, files: Sequence[str], hints: Hints, 
         if found := _named(files, table):
             return read(storage.join(root, found))
     candidates = sorted((name for name in files if name.lower().endswith(tables.SUFFIXES)), key=lambda n: n.count("/"))
-    usable, misses = [], []
+    usable: list[Labels] = []
+    misses: list[UserError] = []
     for name in candidates[:20]:
         if usable and name.count("/") > candidates[0].count("/"):
             break  # deeper ones are often results, such as an earlier run's predictions
