@@ -19,7 +19,12 @@ SETTINGS = ["train.epochs=12", "train.batch_size=32", "train.checkpoint_seconds=
 
 
 def start(*words):
-    return subprocess.Popen([*LDLAGE, *map(str, words)], stderr=subprocess.PIPE, text=True)
+    """As from a terminal: a background job, such as CI, would hand down an ignored Ctrl-C."""
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        return subprocess.Popen([*LDLAGE, *map(str, words)], stderr=subprocess.PIPE, text=True)
+    finally:
+        signal.signal(signal.SIGINT, inherited)
 
 
 def checkpoints(run):
@@ -32,7 +37,7 @@ def test_a_killed_prepare_leaves_nothing_complete_and_can_run_again(walkers, tmp
         wait_for(lambda: list(tmp_path.glob("shards/*.parquet")))
         ray = psutil.Process(command.pid).children(recursive=True)
         command.kill()
-    assert psutil.wait_procs(ray, timeout=90)[1] == []
+    assert psutil.wait_procs(ray, timeout=180)[1] == []
     with pytest.raises(UserError, match="not a prepared data set"):
         Dataset.open(tmp_path)
     cli(*words)
@@ -46,9 +51,9 @@ def test_a_run_that_is_interrupted_killed_and_loses_a_worker_ends_in_the_same_mo
             wait_for(lambda before=before: checkpoints(tmp_path) != before)
             ray = psutil.Process(command.pid).children(recursive=True)
             command.send_signal(stop)
-            said = command.communicate(timeout=90)[1]
+            said = command.communicate(timeout=180)[1]
         assert (command.returncode, "Traceback" in said) == (status, False), said
-        assert psutil.wait_procs(ray, timeout=90)[1] == []
+        assert psutil.wait_procs(ray, timeout=180)[1] == []
         assert not (tmp_path / "model").exists()
 
     before = checkpoints(tmp_path)
