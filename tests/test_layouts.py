@@ -137,6 +137,12 @@ def test_a_table_of_subjects_finds_their_images(tmp_path, names):
     assert labelled(tmp_path, "source", "age")[1] == sorted(zip(names, [30, 8], strict=True))
 
 
+def test_two_tables_of_ages_side_by_side_are_refused(tmp_path):
+    tables = {"labels/old.csv": "ID,Age\n7,30\n", "labels/new.csv": "ID,Age\n7,31\n", "README.txt": "Ask first."}
+    with pytest.raises(UserError, match="Several tables"):
+        catalog_of(write(tmp_path, photos(["7.png"]) | tables))
+
+
 def test_ids_that_fit_two_places_in_a_path_are_refused(tmp_path):
     write(tmp_path, photos(["1/1.png", "1/2.png", "2/1.png"]) | {"ages.csv": "ID,Age\n1,30\n2,8\n"})
     with pytest.raises(UserError, match="could show subject"):

@@ -120,7 +120,7 @@ def _find_labels(layout: Layout, root: str, files: Sequence[str], hints: Hints, 
     usable: list[Labels] = []
     misses: list[UserError] = []
     for name in candidates[:20]:
-        if usable and name.count("/") > candidates[0].count("/"):
+        if usable and storage.join(root, name).count("/") > usable[0].table.count("/"):
             break  # deeper ones are often results, such as an earlier run's predictions
         try:
             usable.append(read(storage.join(root, name)))
