@@ -24,7 +24,6 @@ SUMMARY = "summary.json"
 class Assignment:
     origin: str
     rows: pd.DataFrame  # subject (its key) and side, and any of file, digest, age, birth and the attributes
-    attributes: list[str]
 
 
 def candidate_file(rank: int) -> str:
@@ -48,7 +47,7 @@ def read_assignment(
         data = Dataset.open(url)
         rows = data.index().rename(columns={"source": "file"})
         subjects = rows["subject"].map(subject_key) if data.manifest.has_subject_ids else rows["digest"]
-        return Assignment(url, rows.assign(subject=subjects, side=side or rows["side"]), data.manifest.attributes)
+        return Assignment(url, rows.assign(subject=subjects, side=side or rows["side"]))
 
     labels = _read_list_or_table(url, columns)
     rows = labels.rows
@@ -68,7 +67,7 @@ def read_assignment(
         raise UserError(f"{url}, row {nameless.idxmax()}: it names no subject.")
     if rows.empty:
         raise UserError(f"{url} puts no row on any side.")
-    return Assignment(url, rows.assign(subject=rows["subject"].map(subject_key)), labels.attributes)
+    return Assignment(url, rows.assign(subject=rows["subject"].map(subject_key)))
 
 
 def _read_list_or_table(url: str, columns: Mapping[str, str]) -> Labels:
