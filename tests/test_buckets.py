@@ -59,6 +59,8 @@ def test_every_command_works_in_a_bucket_and_keeps_no_credential(s3, tmp_path):
         "synth s3://lab/walks --subjects 1 --silhouettes",
         "gei s3://lab/walks/Silhouettes/00000001 s3://lab/one.png",
         "prepare s3://lab/walkers s3://lab/dataset",
+        "split s3://lab/dataset s3://lab/split split.seeds=20 split.keep=1",
+        "audit s3://lab/split --images s3://lab/walkers",
         "train s3://lab/dataset s3://lab/run --config s3://lab/recipe.yaml",
         "evaluate s3://lab/run s3://lab/dataset s3://lab/tested",
         "predict s3://lab/run/model s3://lab/one.png s3://lab/walks/Silhouettes --out s3://lab/ages.csv",
@@ -66,6 +68,7 @@ def test_every_command_works_in_a_bucket_and_keeps_no_credential(s3, tmp_path):
     said = "".join(result.stdout + result.stderr for result in (cli(*line.split(), env=env) for line in commands))
     assert client.cat_file("lab/one.png") == client.cat_file("lab/walkers/GEI/00000001.png")
     assert client.cat_file("lab/run/metrics.json") == client.cat_file("lab/tested/metrics.json")
+    assert "No leakage found." in said
     _, image, walk = client.cat_file("lab/ages.csv").decode().splitlines()
     assert image.split(",")[1:] == walk.split(",")[1:]
     kept = said.encode() + b"".join(client.cat(client.find("lab")).values())
