@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from ldlage.splits.audit import audit
     from ldlage.splits.split import split
     from ldlage.training.train import train
+    from ldlage.tuning.reproduce import reproduce
+    from ldlage.tuning.tune import tune
 
 __all__ = [
     "BadInput",
@@ -29,9 +31,11 @@ __all__ = [
     "load",
     "predict",
     "prepare",
+    "reproduce",
     "split",
     "synth",
     "train",
+    "tune",
 ]
 
 _HOMES = {
@@ -42,9 +46,11 @@ _HOMES = {
     "load": "models.model",
     "predict": "models.model",
     "prepare": "data.prepare",
+    "reproduce": "tuning.reproduce",
     "split": "splits.split",
     "synth": "data.synth",
     "train": "training.train",
+    "tune": "tuning.tune",
 }
 
 

@@ -1,12 +1,13 @@
 """Starts a private Ray, or joins a cluster, and keeps it quiet."""
 
+import io
 import logging
 import os
 import secrets
 import sys
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -19,7 +20,7 @@ from ray._private import node, ray_constants
 from ray.data._internal.logging import SessionFileHandler
 from ray.exceptions import AuthenticationError, RayTaskError
 
-from ldlage import storage
+from ldlage import nodes, storage
 from ldlage.errors import UserError
 
 EMBEDDED = {
@@ -32,13 +33,14 @@ EMBEDDED = {
 
 
 @contextmanager
-def session(address: str | None = None) -> Iterator[None]:
-    """Ray for the length of a command. A connection that the caller already has is used and left open."""
+def session(address: str | None = None, reads: Sequence[str] = (), writes: Sequence[str] = ()) -> Iterator[None]:
+    """Ray for the length of a command whose workers use these URLs. A caller's own connection is used and left open."""
     with ExitStack() as stack:
         if not ray.is_initialized():
             stack.callback(ray.shutdown)
             stack.enter_context(_chatter_to_log())
             _connect(address or os.environ.get("RAY_ADDRESS") or "local", stack)
+        nodes.require_shared(reads, writes)
         try:
             yield
         except RayTaskError as error:
@@ -95,13 +97,33 @@ def scratch(folder: str) -> Iterator[dict[str, Any]]:
         storage.remove(url)
 
 
-def map_tables(function: Callable[[pa.Table], pa.Table], tables: Sequence[pa.Table]) -> ray.data.Dataset:
-    """Ray Data's lazy `function(table)` for each table, one task each, in order."""
+@contextmanager
+def quiet_tune() -> Iterator[None]:
+    """Tune prints even at verbose=0, writes logs that we have no use for, and would make Ctrl-C a success."""
+    quiet = {"TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1", "TUNE_DISABLE_SIGINT_HANDLER": "1"}
+    with mock.patch.dict(os.environ, quiet), redirect_stdout(io.StringIO()):
+        yield
+
+
+def map_tables(
+    function: Callable[[pa.Table], pa.Table], tables: Sequence[pa.Table], beside_me: int = 0
+) -> ray.data.Dataset:
+    """Ray Data's lazy `function(table)` for each table, one task each, in order.
+
+    With `beside_me`, so many tasks at once run on this node and reserve no CPU: the caller may hold them all.
+    """
+    where: dict[str, Any] = {}
+    if beside_me:
+        where = {
+            "num_cpus": 0,
+            "label_selector": nodes.this_one(),
+            "compute": ray.data.TaskPoolStrategy(size=beside_me),
+        }
     dataset = ray.data.from_blocks(list(tables))
     dataset.context.execution_options.preserve_order = True
     dataset.context.raise_original_map_exception = True
     # Ray Data would take a callable object for an actor class.
-    return dataset.map_batches(lambda table: function(table), batch_size=None, batch_format="pyarrow")
+    return dataset.map_batches(lambda table: function(table), batch_size=None, batch_format="pyarrow", **where)
 
 
 def results(dataset: ray.data.Dataset) -> Iterator[pa.Table]:

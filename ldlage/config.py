@@ -1,7 +1,8 @@
 """The one schema of settings, and how a recipe and overrides fill it."""
 
 import difflib
-from collections.abc import Collection, Mapping
+import os
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -12,6 +13,7 @@ from ldlage import storage
 from ldlage.errors import UserError
 
 Overrides = Mapping[str, Any]
+Recipes = storage.PathLike | Sequence[storage.PathLike] | None  # names or files; a later one beats an earlier one
 Side = Annotated[int, Field(ge=32, le=1024)]
 
 
@@ -59,9 +61,14 @@ class Train(Section):
     augment: bool = Field(True, description="Vary the images, in the ways that suit their kind")
     seed: int = Field(0, ge=0, lt=2**63, description="Sets the first weights, the order and the augmentation")
     workers: int = Field(1, ge=1, description="Ray Train workers; each takes one GPU, or a share of the CPUs")
+    min_workers: int | None = Field(None, ge=1, description="Fewest to go on with when nodes are lost; half")
     device: Literal["auto", "cpu", "gpu"] = Field("auto", description="`auto` takes GPUs if Ray has any")
     tuned: bool = Field(True, description="On a GPU: bf16, compiled, in a CUDA graph")
     checkpoint_seconds: float = Field(60, ge=0, description="Time between checkpoints")
+    memory_gb: float | None = Field(
+        None, gt=0, description="Images that a worker may hold, before it streams; half of its share of a node"
+    )
+    wait_seconds: float = Field(1200, ge=0, description="How long an autoscaler may take to bring up GPUs")
 
 
 class Holdout(Section):
@@ -86,6 +93,18 @@ class Split(Section):
     workers: int | None = Field(None, ge=1, description="Trials at once; one for each CPU")
 
 
+class Tune(Section):
+    space: dict[str, Any] | None = Field(
+        None, description="For each setting, a list or `{low, high, log}`; that of `sweep-wide`"
+    )
+    search: Literal["grid", "optuna"] | None = Field(None, description="`grid`, unless the space has a range")
+    trials: int | None = Field(None, ge=1, le=10_000, description="Combinations to try; the whole grid, or 32")
+    asha: bool = Field(True, description="Under Optuna, stop the worse half at a quarter and at half of the epochs")
+    seed: int = Field(0, ge=0, lt=2**31, description="Chooses the combinations")
+    parallel: int | None = Field(None, ge=1, description="Trials at once; as many as fit")
+    per_gpu: int | None = Field(None, ge=1, le=100, description="Trials on a GPU; 4 of `compact`, else 1")
+
+
 class Report(Section):
     images: bool = Field(False, description="Show subjects' images and IDs; synthetic ones are always shown")
 
@@ -96,17 +115,22 @@ class Settings(Section):
     loss: Loss = Loss()
     train: Train = Train()
     holdout: Holdout = Holdout()
+    tune: Tune = Tune()
     split: Split = Split()
     report: Report = Report()
 
     def flat(self, sections: Collection[str]) -> dict[str, Any]:
-        return _flatten(self.model_dump(mode="json", include=set(sections)))
+        return flatten(self.model_dump(mode="json", include=set(sections)))
+
+    def changed(self, changes: Overrides) -> "Settings":
+        return resolve(None, self.flat(Settings.model_fields) | dict(changes), Settings.model_fields)
 
 
-def resolve(config: storage.PathLike | None, overrides: Overrides | None, sections: Collection[str]) -> Settings:
-    """Defaults, then a recipe, then overrides. A recipe may serve several commands; an override must suit this one."""
-    recipe = _flatten(_read_recipe(config)) if config else {}
-    changes = _flatten(overrides or {})
+def resolve(config: Recipes, overrides: Overrides | None, sections: Collection[str]) -> Settings:
+    """Defaults, then recipes, then overrides. A recipe may serve several commands; an override must suit this one."""
+    names = [config] if isinstance(config, str | os.PathLike) else config or []
+    recipe = {key: value for name in names for key, value in flatten(_read_recipe(name)).items()}
+    changes = flatten(overrides or {})
     known = Settings().flat(Settings.model_fields)
     nested: dict[str, dict[str, Any]] = {}
     for key, value in (recipe | changes).items():
@@ -114,7 +138,8 @@ def resolve(config: storage.PathLike | None, overrides: Overrides | None, sectio
         if key not in known:
             close = difflib.get_close_matches(key, known, n=1)
             hint = f"Did you mean {close[0]}?" if close else "docs/settings.md lists them all."
-            raise UserError(f"Unknown setting {key}{'' if key in changes else f' in {config}'}. {hint}")
+            where = "" if key in changes else f" in {' or '.join(map(str, names))}"
+            raise UserError(f"Unknown setting {key}{where}. {hint}")
         if key in changes and section not in sections and key not in sections:
             raise UserError(f"{key} has no effect on this command, which takes {', '.join(sections)} settings.")
         nested.setdefault(section, {})[name] = None if value in ("null", "~", "") else value
@@ -158,7 +183,8 @@ def _parse(text: str | bytes, origin: str) -> Any:
         raise UserError(f"{origin} is not valid YAML: {error}") from error
 
 
-def _flatten(tree: Mapping[str, Any]) -> dict[str, Any]:
+def flatten(tree: Mapping[str, Any]) -> dict[str, Any]:
+    """`{"train": {"epochs": 1}}` as `{"train.epochs": 1}`."""
     flat: dict[str, Any] = {}
     for key, value in tree.items():
         if isinstance(value, Mapping) and "." not in key:

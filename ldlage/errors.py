@@ -5,5 +5,9 @@ class UserError(Exception):
     """Names the cause, the file and the way out."""
 
 
+class Unreachable(UserError):
+    """Remote storage failed, in a way that may pass."""
+
+
 class BadInput(UserError):
     """One file, image or row is unusable. The others may be fine."""

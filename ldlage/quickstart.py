@@ -28,7 +28,7 @@ def demo(out: storage.PathLike = "ldlage-demo", *, address: str | None = None) -
     storage.claim(out, {"command": "demo"})
     walkers, dataset, run = (storage.join(out, name) for name in ("walkers", "dataset", "run"))
     console.say("This demo runs on synthetic walkers. Its figures say nothing about real people.")
-    with cluster.session(address):
+    with cluster.session(address, writes=[out]):
         synth(walkers, SUBJECTS)
         prepare(walkers, dataset)
         metrics = train(dataset, run, config="demo")

@@ -4,13 +4,14 @@ import json
 import os
 import posixpath
 import re
+import time
 import uuid
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import lru_cache
-from typing import IO, Any, TypeVar
+from functools import lru_cache, wraps
+from typing import IO, Any, Concatenate, ParamSpec, TypeVar
 
 import fsspec
 from fsspec import AbstractFileSystem
@@ -18,15 +19,18 @@ from fsspec.implementations.local import LocalFileSystem
 from fsspec.implementations.zip import ZipFileSystem
 from pydantic import BaseModel, ValidationError
 
-from ldlage.errors import BadInput, UserError
+from ldlage.errors import BadInput, Unreachable, UserError
 
 PathLike = str | os.PathLike[str]
 Record = TypeVar("Record", bound=BaseModel)
+Rest, Result = ParamSpec("Rest"), TypeVar("Result")
 STRAY = re.compile(r"(^|/)(\.|~\$|__MACOSX/|@eaDir/|Thumbs\.db$|desktop\.ini$)", re.IGNORECASE)
 SMALL_FILE = 2**16
 EXTRAS = {"s3": "s3", "gs": "gcs", "gcs": "gcs"}
+OUTAGE_SECONDS = 120
 
 _LOCAL = LocalFileSystem()
+_answered: set[str] = set()  # protocols
 
 
 def locate(path: PathLike) -> str:
@@ -90,7 +94,29 @@ def _reaching(verb: str, url: str) -> Iterator[tuple[Any, str]]:
     except FileNotFoundError as error:
         raise BadInput(f"Cannot {verb} {url}: no such file, folder or bucket.") from error
     except Exception as error:
-        raise UserError(f"Cannot {verb} {url}: {getattr(error, 'strerror', None) or error}") from error
+        lasting = isinstance(error, PermissionError) or is_local(url.rpartition("::")[2])
+        cause = getattr(error, "strerror", None) or error
+        raise (UserError if lasting else Unreachable)(f"Cannot {verb} {url}: {cause}") from error
+
+
+def _patient(access: Callable[Concatenate[str, Rest], Result]) -> Callable[Concatenate[str, Rest], Result]:
+    """Waits out an outage of storage that has answered before. A wrong address still fails at once."""
+
+    @wraps(access)
+    def retrying(url: str, /, *args: Rest.args, **options: Rest.kwargs) -> Result:
+        protocol, deadline = url.rpartition("://")[0], time.monotonic() + OUTAGE_SECONDS
+        while True:
+            try:
+                result = access(url, *args, **options)
+            except Unreachable:
+                if protocol not in _answered or time.monotonic() > deadline:
+                    raise
+                time.sleep(2)
+            else:
+                _answered.add(protocol)
+                return result
+
+    return retrying
 
 
 def exists(url: str) -> bool:
@@ -101,6 +127,7 @@ def is_folder(url: str) -> bool:
     return _type(url) == "directory"
 
 
+@_patient
 def _type(url: str) -> str | None:
     with _reaching("read", url) as (fs, path):
         try:
@@ -109,6 +136,7 @@ def _type(url: str) -> str | None:
             return None
 
 
+@_patient
 def files(url: str) -> list[str]:
     """Every file below a folder, by relative name, less hidden files and what file managers leave behind."""
     with _reaching("list", url) as (fs, path):
@@ -130,6 +158,7 @@ def _walk(root: str) -> Iterator[str]:
         yield from (f"{folder}/{name}" for name in names)
 
 
+@_patient
 def read(url: str, limit: int | None = None) -> bytes:
     with _reaching("read", url) as (fs, path):
         try:
@@ -157,6 +186,7 @@ def stream(url: str, mode: str = "rb") -> Iterator[IO[bytes]]:
             yield file
 
 
+@_patient
 def write(url: str, data: bytes) -> None:
     if not is_local(url):
         with _reaching("write", url) as (fs, path):
@@ -170,6 +200,19 @@ def write(url: str, data: bytes) -> None:
         os.replace(partial, url)
 
 
+def create(url: str, data: bytes) -> bool:
+    """Writes a file unless there is one. Of two processes that try at once, one succeeds."""
+    with _reaching("write", url) as (fs, path):
+        if is_local(url):
+            os.makedirs(os.path.dirname(url), exist_ok=True)
+        try:
+            with fs.open(path, "xb") as file:
+                file.write(data)
+        except FileExistsError:
+            return False
+    return True
+
+
 def write_new(url: str, data: bytes, overwrite: bool) -> None:
     """Writes a file that the user named, unless something else is already there."""
     if not overwrite and exists(url) and read(url) != data:
@@ -177,6 +220,7 @@ def write_new(url: str, data: bytes, overwrite: bool) -> None:
     write(url, data)
 
 
+@_patient
 def remove(url: str) -> None:
     with _reaching("remove", url) as (fs, path):
         if is_local(url) and is_folder(url):

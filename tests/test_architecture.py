@@ -11,8 +11,9 @@ import ldlage
 
 PACKAGE = Path(ldlage.__file__).parent
 LAYERS = [
-    "errors", "console", "storage", "config", "cluster", "data", "splits", "models",
-    "evaluation", "reports", "evaluation.evaluate", "splits.split", "training", "quickstart", "cli",
+    "errors", "console", "storage", "lease", "config", "nodes", "cluster", "data", "splits", "models", "baselines",
+
+    "evaluation", "reports", "evaluation.evaluate", "splits.split", "training", "tuning", "quickstart", "cli",
 ]  # fmt: skip
 MODULES = {".".join(path.relative_to(PACKAGE).with_suffix("").parts): path for path in PACKAGE.rglob("[a-z]*.py")}
 
@@ -36,7 +37,7 @@ def test_imports_run_one_way():
 
 def test_ray_is_imported_only_at_the_edges():
     users = {module for module in MODULES for name in imports(module) if name.partition(".")[0] == "ray"}
-    assert users == {"cluster", "splits.trials", "training.workers"}
+    assert users == {"cluster", "nodes", "splits.trials", "training.workers", "tuning.trials"}
 
 
 @pytest.mark.parametrize(

@@ -13,9 +13,10 @@ from ldlage.config import Settings, resolve
 from ldlage.data.pixels import Preprocessing
 from ldlage.models.card import Epoch
 from ldlage.training.augment import DRAWS, augment
-from ldlage.training.batches import Plan, Samples, batches
+from ldlage.training.batches import Plan, batches
 from ldlage.training.checkpoints import Checkpoint, Checkpoints, Progress, serialise
 from ldlage.training.loop import Diverged, Job, Loop, Status
+from ldlage.training.step import Samples
 
 CPU = torch.device("cpu")
 

@@ -19,10 +19,10 @@ from ldlage.data.dataset import Dataset
 from ldlage.data.pixels import Preprocessing
 from ldlage.splits.holdout import roles
 from ldlage.training.augment import DRAWS
-from ldlage.training.batches import Plan, Samples
+from ldlage.training.batches import Plan
 from ldlage.training.checkpoints import Checkpoints, serialise
 from ldlage.training.loop import Job, Loop
-from ldlage.training.step import Batch, gradients, sum_over_workers
+from ldlage.training.step import Batch, Samples, gradients, sum_over_workers
 
 AS_RUN = {"train.epochs": 12, "train.batch_size": 32}
 

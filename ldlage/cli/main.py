@@ -11,6 +11,7 @@ from ldlage.cli.options import (
     Address,
     AgeColumn,
     BirthColumn,
+    Candidates,
     Config,
     DatasetPath,
     DateColumn,
@@ -158,7 +159,7 @@ def train(
     run: Annotated[str, Argument(help="A new folder, or an unfinished run to resume.")],
     settings: Words = None,
     split: Annotated[str | None, Option(metavar="DIR", help="Train on its S1, and then on its S2.")] = None,
-    candidates: Annotated[int, Option(help="How many of the split's candidates, to measure the spread.")] = 1,
+    candidates: Candidates = 1,
     allow_leakage: Annotated[bool, Option("--allow-leakage", help="Train on a split that leaks.")] = False,
     config: Config = None,
     address: Address = None,
@@ -170,6 +171,39 @@ def train(
     if metrics := ldlage.train(dataset, run, **protocol, config=config, overrides=overrides(settings), address=address):
         output.print_metrics(metrics)
         output.print_places(run, Model="model", Report="report.html")
+
+
+@app.command()
+def tune(
+    dataset: DatasetPath,
+    run: Annotated[str, Argument(help="A new folder, or a sweep to resume or extend.")],
+    settings: Words = None,
+    split: Annotated[str | None, Option(metavar="DIR", help="Choose inside its S1.")] = None,
+    candidates: Candidates = 1,
+    config: Config = None,
+    address: Address = None,
+) -> None:
+    """Search settings, and save the best model. A list such as 'loss.sigma=[1,2,4]' is searched."""
+    from ldlage.cli import output
+
+    options: dict[str, Any] = {"split": split, "candidates": candidates, "config": config, "address": address}
+    output.print_sweep(ldlage.tune(dataset, run, overrides=overrides(settings), **options))
+    output.print_places(run, Model="model", Trials="trials.csv", Report="report.html")
+
+
+@app.command()
+def reproduce(
+    dataset: DatasetPath,
+    run: Annotated[str, Argument(help="A new folder, or an unfinished run to resume.")],
+    settings: Words = None,
+    config: Config = None,
+    address: Address = None,
+) -> None:
+    """Run the gait paper's experiments on your data. Settings change the paper's recipe."""
+    from ldlage.cli import output
+
+    output.print_methods(ldlage.reproduce(dataset, run, config=config, overrides=overrides(settings), address=address))
+    output.print_places(run, Report="report.html")
 
 
 @app.command()

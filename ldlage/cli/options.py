@@ -5,10 +5,13 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 Words = Annotated[list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Settings, such as train.epochs=10.")]
-Config = Annotated[str | None, Option(metavar="NAME_OR_FILE", help="A recipe, such as paper, or a YAML file.")]
+Config = Annotated[
+    list[str] | None, Option(metavar="NAME_OR_FILE", help="A recipe, such as paper, or a YAML file. May be repeated.")
+]
 Address = Annotated[str | None, Option(help="A Ray cluster to join. Default: RAY_ADDRESS, or a private Ray.")]
 ModelPath = Annotated[str, Argument(help="A model folder, or a run that holds one.")]
 DatasetPath = Annotated[str, Argument(help="A folder that `prepare` wrote.")]
+Candidates = Annotated[int, Option(help="How many of the split's candidates, to measure the spread.")]
 Level = Annotated[float, Option(help="How often the interval must hold.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an output file that exists.")]
 ImageIsSubject = Annotated[bool, Option("--image-is-subject", help="No person is in two images.")]

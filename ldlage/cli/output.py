@@ -32,6 +32,30 @@ def print_metrics(metrics: dict[str, Any]) -> None:
         print(f"  {metrics['leakage']}")
 
 
+def print_sweep(metrics: dict[str, Any]) -> None:
+    winner = metrics["winner"]
+    print(f"\nTrial {winner['trial']} wins, with a validation MAE of {winner['validation_mae']:.2f}:")
+    for key, value in winner["values"].items():
+        print(f"  {key}={f'{value:.3g}' if isinstance(value, float) else value}")
+    if "mae" in metrics:
+        print_metrics(metrics)
+    if folds := metrics["other_folds"]:
+        maes = ", ".join(f"{fold['mae']:.2f} ({fold['candidate']}-{fold['trains_on']})" for fold in folds)
+        print(f"  Other folds overlap the choice, and show only the spread. MAE: {maes}")
+
+
+def print_methods(metrics: dict[str, Any]) -> None:
+    methods, published = metrics["methods"], metrics["published"] or {}
+    width = 1 + max(len(method["title"]) for method in methods.values())
+    print(f"\nOn {metrics['n']:,} {'synthetic ' * metrics['synthetic']}test images:")
+    print(f"  {'Method':<{width}}{'MAE':>7}{'CS(1)':>8}{'CS(5)':>8}{'CS(10)':>8}{'  Published MAE' * bool(published)}")
+    for name, method in methods.items():
+        figures = "{mae:>7.2f}{cs1:>8.1%}{cs5:>8.1%}{cs10:>8.1%}".format(**method) if "mae" in method else "  diverged"
+        print(f"  {method['title']:<{width}}{figures}" + (f"{published[name]['mae']:>15.2f}" if published else ""))
+    if metrics["spread"]:
+        print(f"  {metrics['spread']['verdict']}")
+
+
 def print_split(summary: dict[str, Any]) -> None:
     images, best = summary["images"], summary["candidates"][0]
     width = max(8, *map(len, images["R"]))

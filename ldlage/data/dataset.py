@@ -76,6 +76,18 @@ class Dataset:
         for number, places in rows.groupby("shard")["place"]:
             yield as_images(self.read(int(number))["pixels"], self.manifest.preprocessing)[places]
 
+    def stack(self, rows: pd.DataFrame) -> np.ndarray:
+        """`pixels`, as one array."""
+        images, at = np.empty((len(rows), *self.manifest.preprocessing.shape), np.uint8), 0
+        for part in self.pixels(rows):
+            images[at : at + len(part)] = part
+            at += len(part)
+        return images
+
+    def take(self, rows: pa.Table) -> pa.Table:
+        """`pixels` and `age` at each `place` of one `shard`."""
+        return self.read(rows["shard"][0].as_py()).select(["pixels", "age"]).take(rows["place"])
+
     def read(self, number: int) -> pa.Table:
         shard = self.manifest.shards[number]
         with self._checking(shard):

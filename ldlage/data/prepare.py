@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 
 from ldlage import cluster, console, storage
-from ldlage.config import Data, Overrides, resolve
+from ldlage.config import Data, Overrides, Recipes, resolve
 from ldlage.console import count
 from ldlage.data import archives, dataset, sharding
 from ldlage.data.catalog import Catalog, Hints, read_catalog
@@ -32,7 +32,7 @@ def prepare(
     columns: Mapping[str, str] | None = None,
     image_is_subject: bool = False,
     skip_bad: bool = False,
-    config: storage.PathLike | None = None,
+    config: Recipes = None,
     overrides: Overrides | None = None,
     address: str | None = None,
 ) -> Manifest:
@@ -99,7 +99,7 @@ def _write_shards(
         frames = pa.array([catalog.frames.get(source) for source in part["source"]], pa.list_(pa.string()))
         return _table(part).append_column("frames", frames)
 
-    with cluster.session(address), console.progress("Decoding") as show:
+    with cluster.session(address, reads=[root], writes=[out] if out else []), console.progress("Decoding") as show:
         write = sharding.WriteShard(root, preprocessing, out, job=uuid.uuid4().hex)
         answers, done = [], 0
         for answer in cluster.results(cluster.map_tables(write, [task(part) for _, part in rows.groupby("shard")])):

@@ -62,7 +62,7 @@ def _draw_all(draw: DrawWalkers, subjects: int, address: str | None) -> list[dic
         numbers.take(np.arange(at, min(at + WALKERS_A_TASK, subjects))) for at in range(0, subjects, WALKERS_A_TASK)
     ]
     labels: list[dict[str, object]] = []
-    with cluster.session(address), console.progress("Drawing") as show:
+    with cluster.session(address, writes=[draw.out]), console.progress("Drawing") as show:
         for drawn in cluster.results(cluster.map_tables(draw, tasks)):
             labels += drawn.to_pylist()
             show(len(labels) / subjects, f"{len(labels):,} of {subjects:,} synthetic walkers")

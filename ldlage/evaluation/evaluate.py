@@ -8,7 +8,7 @@ import pandas as pd
 
 from ldlage import console, storage
 from ldlage.config import Overrides, Report, resolve
-from ldlage.data.csv_output import to_csv
+from ldlage.data.csv_output import frame_to_csv
 from ldlage.data.dataset import Dataset
 from ldlage.errors import UserError
 from ldlage.evaluation import metrics
@@ -90,8 +90,7 @@ def assess(
         **metrics.breakdown(scores, rows, data.manifest.attributes),
     }
     results = Results(model.card, data, rows, found, level, summary)
-    table = results.table()
-    storage.write(storage.join(folder, "predictions.csv"), to_csv(list(table), table.itertuples(index=False)))
+    storage.write(storage.join(folder, "predictions.csv"), frame_to_csv(results.table()))
     storage.write(storage.join(folder, "report.html"), render(results, report.images or bool(synthetic)).encode())
     storage.write_json(storage.join(folder, "metrics.json"), summary)
     for note in results.notes():

@@ -32,12 +32,15 @@ def covers(interval: tuple[np.ndarray, np.ndarray], ages: np.ndarray) -> np.ndar
     return (interval[0] <= ages) & (ages < interval[1])  # as bins do: k holds k - 0.5 and not k + 0.5
 
 
+def error_scores(errors: np.ndarray) -> dict[str, np.ndarray]:
+    """What a method without a distribution can be scored on."""
+    return {"mae": np.abs(errors), **{f"cs{years}": _within(errors, years) for years in (1, 5, 10)}}
+
+
 def row_scores(found: Estimates, ages: np.ndarray, calibration: Calibration | None, level: float) -> pd.DataFrame:
     """One row for each image; a metric is the mean of its column."""
-    errors = found.age - ages
     scores = {
-        "mae": np.abs(errors),
-        **{f"cs{years}": _within(errors, years) for years in (1, 5, 10)},
+        **error_scores(found.age - ages),
         "nll": -found.log_p[np.arange(len(ages)), age_bin(ages)],
         "crps": crps(found.p, ages),
     }

@@ -88,13 +88,17 @@ def save(url: str, card: Card, weights: bytes, seen: Seen) -> None:
     storage.write_json(storage.join(url, CARD), card.model_dump(mode="json"))  # last: now it is a model
 
 
+def read_card(url: str) -> Card:
+    return storage.read_record(storage.join(url, CARD), Card, FORMAT_VERSION)
+
+
 def load(path: storage.PathLike, device: str | None = None) -> Model:
     """Opens a model folder, or a run that holds one. It runs on a GPU if there is one, or on a torch `device`."""
     given = storage.locate(path)
     url = next((at for at in (given, storage.join(given, "model")) if storage.exists(storage.join(at, CARD))), None)
     if url is None:
-        raise UserError(f"{given} holds no model. Name a model folder, or a run that `ldlage train` has finished.")
-    card = storage.read_record(storage.join(url, CARD), Card, FORMAT_VERSION)
+        raise UserError(f"{given} holds no model. Name a model folder, or a finished run of `train` or `tune`.")
+    card = read_card(url)
     weights = storage.read(storage.join(url, WEIGHTS))
     if hashlib.sha256(weights).hexdigest() != card.weights_sha256:
         raise UserError(f"{storage.join(url, WEIGHTS)} is damaged, or from another model. Restore it from a copy.")

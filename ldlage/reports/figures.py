@@ -1,10 +1,14 @@
 """The figures of an evaluation report."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from ldlage.data.dataset import Dataset
 from ldlage.data.subjects import lot
 from ldlage.evaluation.metrics import cumulative_score
 from ldlage.evaluation.results import Results
@@ -17,37 +21,39 @@ LEVELS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.95, 0.99)
 
 
 def examples(results: Results, show_images: bool) -> Figure:
-    """The gait paper's Fig. 5: two children, two adults and two of the old, drawn by lot."""
-    chosen = _examples(results)
-    columns = -(-len(chosen) // 2)
+    """The gait paper's Fig. 5."""
     figure = Figure(WHOLE)
-    grid = (
-        figure.add_gridspec(2, 2 * columns, width_ratios=[1, 3] * columns)
-        if show_images
-        else figure.add_gridspec(2, columns)
-    )
     lower, upper = results.interval(results.level)
-    for place, at in enumerate(chosen):
-        column, row = divmod(place, 2)
-        axes = figure.add_subplot(grid[row, 2 * column + 1 if show_images else column])
+    for at, axes in example_panels(figure, results.data, results.rows, show_images):
         answer = Prediction("", results.found.age[at], None, lower[at], upper[at], results.found.p[at])
         plots.distribution(axes, answer, _interval_name(results), results.ages[at])
         axes.set_title(f"True age {results.ages[at]:.3g}\nEstimate {plots.in_words(answer)}", fontsize=8.5)
-        if show_images:
-            picture = figure.add_subplot(grid[row, 2 * column])
-            picture.imshow(next(results.data.pixels(results.rows.iloc[[at]]))[0], cmap="gray", vmin=0, vmax=255)
-            picture.set_title(results.rows["subject"].iloc[at][-12:], fontsize=7, loc="center")
-            picture.set_axis_off()
     plots.legend_above(figure, axes)
     return figure
 
 
-def scatter(results: Results) -> Figure:
+def example_panels(figure: Figure, data: Dataset, rows: pd.DataFrame, show_images: bool) -> Iterator[tuple[int, Axes]]:
+    """Two children, two adults and two of the old, drawn by lot: each one's position in `rows`, and empty axes."""
+    chosen = _examples(rows)
+    columns = -(-len(chosen) // 2)
+    widths = [1, 3] * columns if show_images else [1] * columns
+    grid = figure.add_gridspec(2, len(widths), width_ratios=widths)
+    for place, at in enumerate(chosen):
+        column, row = divmod(place, 2)
+        if show_images:
+            picture = figure.add_subplot(grid[row, 2 * column])
+            picture.imshow(data.stack(rows.iloc[[at]])[0], cmap="gray", vmin=0, vmax=255)
+            picture.set_title(rows["subject"].iloc[at][-12:], fontsize=7, loc="center")
+            picture.set_axis_off()
+        yield at, figure.add_subplot(grid[row, 2 * column + 1 if show_images else column])
+
+
+def scatter(ages: np.ndarray, estimates: np.ndarray) -> Figure:
     """The gait paper's Fig. 6."""
-    figure, top = Figure(HALF), 1.04 * max(results.ages.max(), results.found.age.max())
+    figure, top = Figure(HALF), 1.04 * max(ages.max(), estimates.max())
     axes = figure.subplots()
     axes.plot([0, top], [0, top], color=INK, lw=0.8)
-    axes.scatter(results.ages, results.found.age, **_dots(results))
+    axes.scatter(ages, estimates, **_dots(len(ages)))
     axes.set(xlim=(0, top), ylim=(0, top), xlabel="True age (years)", ylabel="Estimated age (years)")
     return figure
 
@@ -88,7 +94,7 @@ def width(results: Results) -> Figure:
     lower, upper = results.interval(results.level)
     points = pd.DataFrame({"age": results.ages, "width": upper - lower})
     medians = points.groupby(points["age"] // 5).median()
-    axes.scatter(points["age"], points["width"], **_dots(results))
+    axes.scatter(points["age"], points["width"], **_dots(len(points)))
     axes.plot(medians["age"], medians["width"], "o-", ms=3, color=ORANGE, label="Median in each five years")
     axes.set(xlim=0, ylim=0, xlabel="True age (years)", ylabel=f"Width of the {_interval_name(results)} (years)")
     axes.legend(loc="lower right")
@@ -110,18 +116,18 @@ def training(results: Results) -> Figure:
     return figure
 
 
-def _examples(results: Results) -> list[int]:
-    order = np.argsort([lot("example", 0, digest) for digest in results.rows["digest"]])
-    ages = results.ages[order]
+def _examples(rows: pd.DataFrame) -> list[int]:
+    order = np.argsort([lot("example", 0, digest) for digest in rows["digest"]])
+    ages = rows["age"].to_numpy()[order]
     firsts = [order[(ages >= start) & (ages < stop)][:2] for start, stop in ((0, 13), (20, 50), (60, np.inf))]
     chosen = list(dict.fromkeys([*np.concatenate(firsts), *order[:6]]))[:6]  # any others stand in for a missing group
-    return sorted(chosen, key=results.ages.__getitem__)
+    return sorted(chosen, key=lambda at: rows["age"].iloc[at])
 
 
 def _interval_name(results: Results) -> str:
     return f"{results.level * 100:g}% interval" if results.card.calibration else f"raw {results.level * 100:g}% range"
 
 
-def _dots(results: Results) -> dict:
-    alpha = float(np.clip(15 / np.sqrt(len(results.ages)), 0.06, 0.8))
+def _dots(count: int) -> dict:
+    alpha = float(np.clip(15 / np.sqrt(count), 0.06, 0.8))
     return {"s": 9, "color": BLUE, "alpha": alpha, "linewidths": 0, "rasterized": True}

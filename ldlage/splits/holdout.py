@@ -39,6 +39,11 @@ def roles(index: pd.DataFrame, holdout: Holdout) -> pd.Series:
     return role
 
 
+def by_role(index: pd.DataFrame, holdout: Holdout) -> dict[str, pd.DataFrame]:
+    role = roles(index, holdout)
+    return {name: index[role == name] for name in ROLES}
+
+
 def _count(share: float | None, subjects: int, default: float, least: int, most: int) -> int:
     if share is None:
         return int(np.clip(round(default * subjects), least, most))

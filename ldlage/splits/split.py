@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ldlage import cluster, console, storage
-from ldlage.config import Overrides, Split, resolve
+from ldlage.config import Overrides, Recipes, Split, resolve
 from ldlage.console import count
 from ldlage.data.csv_output import to_csv
 from ldlage.data.dataset import digest
@@ -32,7 +32,7 @@ def split(
     columns: Mapping[str, str] | None = None,
     image_is_subject: bool = False,
     skip_bad: bool = False,
-    config: storage.PathLike | None = None,
+    config: Recipes = None,
     overrides: Overrides | None = None,
     address: str | None = None,
 ) -> dict[str, Any]:
@@ -88,7 +88,7 @@ def pool_of(population: Population) -> Pool:
 
 def _search(pool: Pool, units: np.ndarray, settings: Split, out: str, address: str | None) -> list[Candidate]:
     console.say(f"Searching {count(settings.seeds, 'seed')}")
-    with cluster.session(address):
+    with cluster.session(address, writes=[out]):
         seeds = trials.search(pool, settings.seeds, settings.keep, out, settings.workers)
     ranked = []
     with console.progress("Refining") as show:

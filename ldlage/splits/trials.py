@@ -1,10 +1,5 @@
 """Hands the seed search to Ray Tune, many seeds to a trial."""
 
-import io
-import os
-from contextlib import redirect_stdout
-from unittest import mock
-
 from ray import tune
 
 from ldlage import cluster
@@ -12,13 +7,12 @@ from ldlage.errors import UserError
 from ldlage.splits.search import Pool, best_seeds
 
 LEAST_SEEDS_A_TRIAL, MOST_TRIALS = 1000, 256
-QUIET = {"TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1", "TUNE_DISABLE_SIGINT_HANDLER": "1"}
 
 
 def search(pool: Pool, seeds: int, keep: int, folder: str, workers: int | None = None) -> list[int]:
     """The best of the seeds 1 to `seeds`, as the paper counts them."""
     each = max(LEAST_SEEDS_A_TRIAL, -(-seeds // MOST_TRIALS))
-    with cluster.scratch(folder) as where, mock.patch.dict(os.environ, QUIET), redirect_stdout(io.StringIO()):
+    with cluster.scratch(folder) as where, cluster.quiet_tune():
         results = tune.Tuner(
             tune.with_parameters(_trial, pool=pool),
             param_space={

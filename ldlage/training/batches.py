@@ -2,28 +2,17 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from ldlage.errors import UserError
 from ldlage.training.augment import DRAWS
-from ldlage.training.step import Batch
+from ldlage.training.step import Batch, Samples
+from ldlage.training.stream import Stream
 
 LEAST_IMAGES_A_WORKER = 32  # each worker normalises its own part of a batch; with fewer, BatchNorm's result would shift
-
-
-class Samples(NamedTuple):
-    pixels: Tensor  # (N, H, W, C) uint8
-    ages: Tensor  # (N,) float32
-
-    def resident(self, device: torch.device) -> "Samples":
-        """On the device, if that leaves half of its memory for the network."""
-        if device.type == "cuda" and self.pixels.nbytes > torch.cuda.mem_get_info(device)[0] / 2:
-            return self
-        return Samples(self.pixels.to(device), self.ages.to(device))
 
 
 @dataclass(frozen=True)
@@ -62,14 +51,19 @@ class Plan:
         return self.batch_size * rank // self.workers
 
 
-def batches(shard: Samples, plan: Plan, rank: int, seed: int, start: int, device: torch.device) -> Iterator[Batch]:
+def batches(
+    shard: Samples | Stream, plan: Plan, rank: int, seed: int, start: int, device: torch.device
+) -> Iterator[Batch]:
     """Endless, from step `start`. A batch depends only on the seed, the rank and its step, so a run resumes exactly."""
     epoch, skip = divmod(start, plan.steps)
     shape = plan.steps, plan.share(rank)
+    streamed = shard.picks(shape, [seed, rank], start) if isinstance(shard, Stream) else iter(())
     while True:
-        rng = np.random.default_rng([seed, rank, epoch])
-        order = torch.from_numpy(rng.permutation(len(shard.ages))[: shape[0] * shape[1]]).to(shard.ages.device)
+        rng, picks = np.random.default_rng([seed, rank, epoch]), streamed
+        if isinstance(shard, Samples):
+            order = torch.from_numpy(rng.permutation(len(shard.ages))[: shape[0] * shape[1]]).to(shard.ages.device)
+            picks = map(shard.take, order.view(shape)[skip:])
         draws = torch.from_numpy(2 * rng.random((*shape, DRAWS), np.float32) - 1).to(device)
-        for rows, numbers in zip(order.view(shape)[skip:], draws[skip:], strict=True):
-            yield Batch(shard.pixels.index_select(0, rows).to(device), shard.ages[rows].to(device), numbers)
+        for numbers, (pixels, ages) in zip(draws[skip:], picks, strict=False):
+            yield Batch(pixels.to(device), ages.to(device), numbers)
         epoch, skip = epoch + 1, 0

@@ -1,6 +1,7 @@
 """A run's state at one step, as one safetensors file."""
 
 from collections.abc import Callable, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 
 import safetensors.torch
@@ -23,6 +24,20 @@ class Progress(BaseModel):
     history: list[Epoch] = []
     best: Epoch | None = None  # by validation MAE
 
+    @property
+    def curve(self) -> list[float]:
+        return [epoch.validation_mae for epoch in self.history if epoch.validation_mae is not None]
+
+    def kept(self, validation_subjects: int) -> Epoch:
+        """The last epoch, unless the best beats it by a standard error: about MAE / sqrt(subjects).
+
+        Otherwise a few dozen subjects would often pick an early, lucky epoch.
+        """
+        last, best = self.history[-1], self.best
+        if best and (last.validation_mae or 0) > (best.validation_mae or 0) * (1 + validation_subjects**-0.5):
+            return best
+        return last
+
 
 @dataclass(frozen=True)
 class Checkpoint:
@@ -32,14 +47,9 @@ class Checkpoint:
     best_weights: dict[str, Tensor]  # empty without validation subjects
 
     def chosen(self, validation_subjects: int) -> tuple[int, dict[str, Tensor]]:
-        """The last epoch and its weights, unless the best beats it by a standard error: about MAE / sqrt(subjects).
-
-        Otherwise a few dozen subjects would often pick an early, lucky epoch.
-        """
-        last, best = self.progress.history[-1], self.progress.best
-        if best and (last.validation_mae or 0) > (best.validation_mae or 0) * (1 + validation_subjects**-0.5):
-            return best.epoch, self.best_weights
-        return last.epoch, self.weights
+        """The epoch that the model keeps, and its weights."""
+        kept = self.progress.kept(validation_subjects)
+        return kept.epoch, self.weights if kept is self.progress.history[-1] else self.best_weights
 
 
 def serialise(tensors: Mapping[str, Tensor]) -> bytes:
@@ -72,6 +82,32 @@ class Checkpoints:
             except SafetensorError:
                 tell(f"Passing over {url}, which is damaged.")
         return None
+
+
+class Uploader:
+    """Saves in the background. Training waits only for a copy, unless the checkpoint before is still on its way."""
+
+    def __init__(self, checkpoints: Checkpoints) -> None:
+        self._checkpoints, self._thread = checkpoints, ThreadPoolExecutor(1)
+        self._saving: Future[None] | None = None
+
+    def start(self, checkpoint: Checkpoint) -> None:
+        self.finish()
+        parts = checkpoint.weights, checkpoint.optimizer, checkpoint.best_weights
+        copies = ({name: tensor.detach().to("cpu", copy=True) for name, tensor in part.items()} for part in parts)
+        frozen = Checkpoint(checkpoint.progress.model_copy(deep=True), *copies)
+        self._saving = self._thread.submit(self._checkpoints.save, frozen)
+
+    def finish(self) -> None:
+        saving, self._saving = self._saving, None
+        if saving:
+            saving.result()
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *error: object) -> None:
+        self.finish()
 
 
 def _read(url: str) -> Checkpoint:

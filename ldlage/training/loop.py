@@ -1,27 +1,31 @@
 """The one training loop. It runs on every worker; the first also validates, reports and saves checkpoints."""
 
+import itertools
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from ldlage import console
 from ldlage.config import Settings
 from ldlage.data.pixels import Preprocessing
 from ldlage.errors import UserError
 from ldlage.models import networks
 from ldlage.models.card import Epoch
-from ldlage.models.loss import expected_age, mae_loss
-from ldlage.training.batches import Plan, Samples, batches
-from ldlage.training.checkpoints import Checkpoint, Checkpoints, Progress
+from ldlage.models.loss import mae_loss, point_estimate
+from ldlage.training.batches import Plan, batches
+from ldlage.training.checkpoints import Checkpoint, Checkpoints, Progress, Uploader
 from ldlage.training.optimizers import Optimizer
-from ldlage.training.step import Batch, Objective, Step, step_of, sum_over_workers
+from ldlage.training.step import Batch, Objective, Samples, Step, step_of, sum_over_workers
+from ldlage.training.stream import Stream
 from ldlage.training.tuned import tuned_step
 
 FIRST_CHECKPOINT_SECONDS = 10
 GPU_STEPS_BETWEEN_LOOKS = 64  # reading the loss makes the host wait for the GPU
+NO_MEMORY = "The GPU ran out of memory. Use more workers, or a new run with a lower train.batch_size."
 
 
 class Diverged(UserError):
@@ -33,7 +37,7 @@ class Status:
     done: float  # share of the run
     epoch: int
     loss: float
-    validation_mae: float | None
+    curve: list[float]  # validation MAE after each epoch
     images_per_second: float
     seconds_left: float
 
@@ -47,29 +51,68 @@ class Job:
     preprocessing: Preprocessing
     plan: Plan
     checkpoints: Checkpoints
+    regress_from: float | None = None  # for the paper's regression baseline: one output, which starts at this age
+
+    def network(self) -> nn.Module:
+        """With its first weights."""
+        model, outputs = self.settings.model, self.settings.model.bins if self.regress_from is None else 1
+        network = networks.build(model.name, self.preprocessing.shape, outputs, self.settings.train.seed)
+        if self.regress_from is not None:
+            nn.init.constant_([*network.parameters()][-1], self.regress_from)
+        return network
+
+    def final_checkpoint(self) -> Checkpoint:
+        final = self.checkpoints.latest(console.say)
+        if final is None or len(final.progress.history) < self.settings.train.epochs:
+            raise UserError(f"The last checkpoint is not in {self.checkpoints.folder}. All nodes must share it.")
+        return final
+
+    @property
+    def step_key(self) -> tuple:
+        """Jobs that agree in this can share one compiled step."""
+        train = self.settings.train
+        return self.settings.model, self.preprocessing, self.plan, self.regress_from, train.augment, train.tuned
 
 
 class Loop:
-    def __init__(self, job: Job, rank: int, device: torch.device, notify: Callable[[Event], None]) -> None:
+    def __init__(
+        self, job: Job, rank: int, device: torch.device, notify: Callable[[Event], None], after: "Loop | None" = None
+    ) -> None:
+        """`after` is a loop that has ended in this process. If its step suits, this one takes it over."""
         self.job, self.rank, self.device = job, rank, device
         self.notify = notify if rank == 0 else lambda event: None
-        model, train = job.settings.model, job.settings.train
+        loss, train = job.settings.loss, job.settings.train
         self.steps = train.epochs * job.plan.steps
-        self.network = networks.build(model.name, job.preprocessing.shape, model.bins, train.seed).to(device)
+        share = job.plan.share(rank) / job.plan.batch_size
+        self.network: nn.Module = job.network().to(device)
+        self._terms: Tensor = torch.tensor([loss.sigma, share * loss.kl_weight, share * loss.mae_weight], device=device)
+        self._step: Step | None = None
+        if after and after.job.step_key == job.step_key:  # a compiled step reads these very tensors
+            after.network.load_state_dict(self.network.state_dict())
+            self.network, self._terms, self._step = after.network.train(), after._terms.copy_(self._terms), after._step
         self.optimizer = Optimizer(self.network, train, self.steps)
         self.progress, self.best_weights = Progress(), dict[str, Tensor]()
+        self._uploader = Uploader(job.checkpoints)
         if saved := job.checkpoints.latest(self.notify):
             self.network.load_state_dict(saved.weights)
             self.optimizer.load(saved.optimizer)
             self.progress, self.best_weights = saved.progress, saved.best_weights
             self.notify(f"Resuming after step {self.progress.step:,} of {self.steps:,}")
 
-    def run(self, shard: Samples, validation: Samples | None) -> None:
+    def run(self, shard: Samples | Stream, validation: Samples | None) -> None:
         """Trains to the last step, and leaves a checkpoint of it."""
+        for _ in self.advance(shard, validation):
+            pass
+
+    def advance(self, shard: Samples | Stream, validation: Samples | None) -> Iterator[None]:
+        """`run`, with a pause after each report. All workers pause at the same steps."""
+        shard = shard.resident(self.device) if isinstance(shard, Samples) else shard
+        feed = batches(shard, self.job.plan, self.rank, self.job.settings.train.seed, self.progress.step, self.device)
+        with self._uploader:
+            yield from self._steps(self.step_for(first := next(feed)), itertools.chain([first], feed), validation)
+
+    def _steps(self, step: Step, feed: Iterator[Batch], validation: Samples | None) -> Iterator[None]:
         plan, train, progress = self.job.plan, self.job.settings.train, self.progress
-        shard = shard.resident(self.device)
-        step = self.step_for(next(batches(shard, plan, self.rank, train.seed, progress.step, self.device)))
-        feed = batches(shard, plan, self.rank, train.seed, progress.step, self.device)
         between_looks = GPU_STEPS_BETWEEN_LOOKS if self.device.type == "cuda" else 1
         epoch_loss = torch.tensor(progress.epoch_loss, dtype=torch.float64, device=self.device)
         run_pace, epoch_pace = _Pace(progress.step), _Pace(progress.step)
@@ -95,16 +138,17 @@ class Loop:
             if self.rank == 0 and (time.monotonic() >= save_at or progress.step == self.steps):
                 self._save()
                 save_at = time.monotonic() + train.checkpoint_seconds
+            yield
 
     def step_for(self, first: Batch) -> Step:
-        settings, plan = self.job.settings, self.job.plan
-        share = plan.share(self.rank) / plan.batch_size
-        terms = [settings.loss.sigma, share * settings.loss.kl_weight, share * settings.loss.mae_weight]
-        augment_as = self.job.preprocessing.kind if settings.train.augment else None
-        objective = Objective(self.network, torch.tensor(terms, device=self.device), augment_as)
-        if self.device.type != "cuda" or not settings.train.tuned:
-            return step_of(self.network, objective.loss)
-        return tuned_step(self.network, objective, first, self.notify)
+        if self._step is None:
+            train = self.job.settings.train
+            objective = Objective(self.network, self._terms, self.job.preprocessing.kind if train.augment else None)
+            if self.device.type == "cuda" and train.tuned:
+                self._step = tuned_step(self.network, objective, first, self.notify)
+            else:
+                self._step = step_of(self.network, objective.loss)
+        return self._step
 
     @property
     def _epoch(self) -> int:
@@ -113,8 +157,7 @@ class Loop:
     def _end_epoch(self, loss: float, validation: Samples | None, pace: "_Pace") -> None:
         progress, mae = self.progress, None
         if validation:
-            estimates = expected_age(networks.logits(self.network, validation.pixels).log_softmax(1))
-            mae = mae_loss(estimates, validation.ages).item()
+            mae = mae_loss(point_estimate(networks.logits(self.network, validation.pixels)), validation.ages).item()
             self._require_finite("validation error", mae)
             self.network.train()
         speed = pace.steps_per_second(progress.step) * self.job.plan.batch_size
@@ -127,20 +170,21 @@ class Loop:
         self.notify(epoch)
 
     def _report(self, loss: float, pace: "_Pace") -> None:
-        step, history = self.progress.step, self.progress.history
-        speed, mae = pace.steps_per_second(step), history[-1].validation_mae if history else None
+        step, curve = self.progress.step, self.progress.curve
+        speed = pace.steps_per_second(step)
         images_per_second, seconds_left = speed * self.job.plan.batch_size, (self.steps - step) / speed
-        self.notify(Status(step / self.steps, self._epoch, loss, mae, images_per_second, seconds_left))
+        self.notify(Status(step / self.steps, self._epoch, loss, curve, images_per_second, seconds_left))
 
     def _save(self) -> None:
         weights, optimizer = self.network.state_dict(), self.optimizer.state()
         largest = torch.stack([tensor.abs().max().float() for tensor in (*weights.values(), *optimizer.values())])
         self._require_finite("largest weight or moment", largest.max().item())
-        self.job.checkpoints.save(Checkpoint(self.progress, weights, optimizer, self.best_weights))
+        self._uploader.start(Checkpoint(self.progress, weights, optimizer, self.best_weights))
 
     def _require_finite(self, what: str, value: float) -> None:
         if math.isfinite(value):
             return
+        self._uploader.finish()
         kept = next((f"The last good checkpoint is {url}." for url in self.job.checkpoints.urls()), "")
         raise Diverged(
             f"Training diverged: the {what} became {'NaN' if math.isnan(value) else 'infinite'} by step "

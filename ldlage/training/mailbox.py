@@ -9,11 +9,13 @@ class Mailbox:
         self._letters: list[bytes] = []
         self._closed = False
 
-    def put(self, letter: bytes) -> None:
+    def put(self, letter: bytes) -> bool:
+        """Answers whether the run should stop."""
         self._letters.append(letter)
+        return self._closed
 
-    def close(self, last_letter: bytes) -> None:
-        self.put(last_letter)
+    def close(self, *last_letters: bytes) -> None:
+        self._letters += last_letters
         self._closed = True
 
     def is_closed(self) -> bool:

@@ -29,7 +29,7 @@ def monitor(run: str, epochs: int) -> Iterator[Callable[[list[Event]], None]]:
 
 
 def _line(status: Status, epochs: int) -> str:
-    mae = "" if status.validation_mae is None else f"  validation MAE {status.validation_mae:.2f}"
+    mae = f"  validation MAE {status.curve[-1]:.2f}" if status.curve else ""
     pace = f"{status.images_per_second:,.0f} images/s  {console.clock(status.seconds_left)} left"
     return f"epoch {status.epoch}/{epochs}  loss {status.loss:.2f}{mae}  {pace}"
 

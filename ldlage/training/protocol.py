@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from ldlage import console, storage
-from ldlage.data.dataset import Dataset
+from ldlage.data.dataset import Dataset, digest
 from ldlage.errors import UserError
 from ldlage.splits import assignment, audit
 from ldlage.splits.population import stratify
@@ -21,6 +21,7 @@ class Fold:
     candidate: int
     trains_on: str
     index: pd.DataFrame  # the data set's, with this fold's `side` and each row's `stratum`
+    fingerprint: str  # of the data and those sides
     leakage: str | None
 
     @property
@@ -55,7 +56,8 @@ def folds(data: Dataset, index: pd.DataFrame, split: str, candidates: int, allow
         stratify(labels, [name for name in strata if name in labels])
         for subset in ("S1", "S2"):
             sides = (rows["side"] == subset).map({True: "train", False: "test"})
-            found.append(Fold(candidate, subset, rows.assign(side=sides, stratum=labels["stratum"]), leakage))
+            fold = rows.assign(side=sides, stratum=labels["stratum"])
+            found.append(Fold(candidate, subset, fold, digest([data.manifest.fingerprint, sides.to_dict()]), leakage))
     return found
 
 

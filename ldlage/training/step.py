@@ -9,9 +9,23 @@ import torch.distributed as dist
 from torch import Tensor, nn
 
 from ldlage.data.pixels import Kind
-from ldlage.models.loss import joint_loss
+from ldlage.models.loss import joint_loss, mae_loss, point_estimate
 from ldlage.models.networks import as_input
 from ldlage.training.augment import augment
+
+
+class Samples(NamedTuple):
+    pixels: Tensor  # (N, H, W, C) uint8
+    ages: Tensor  # (N,) float32
+
+    def take(self, rows: Tensor) -> "Samples":
+        return Samples(self.pixels.index_select(0, rows), self.ages[rows])
+
+    def resident(self, device: torch.device) -> "Samples":
+        """On the device, if that leaves half of its memory for the network."""
+        if device.type == "cuda" and self.pixels.nbytes > torch.cuda.mem_get_info(device)[0] / 2:
+            return self
+        return Samples(self.pixels.to(device), self.ages.to(device))
 
 
 class Batch(NamedTuple):
@@ -38,6 +52,8 @@ class Objective:
             x = augment(x, draws, self.augment_as)
         with torch.autocast(x.device.type, torch.bfloat16, enabled=self.bf16):
             logits = self.forward(x)
+        if logits.shape[1] == 1:  # the regression baseline has no distribution, and trains on L1
+            return self.sigma_and_weights[2] * mae_loss(point_estimate(logits), ages)
         return joint_loss(logits, ages, *self.sigma_and_weights.unbind())
 
 

@@ -1,142 +1,119 @@
-"""Hands the loop to Ray Train, and its images to Ray Data."""
+"""Hands the loop to Ray Train."""
 
+import dataclasses
 import math
 import pickle
 import threading
-from collections.abc import Callable
+from collections.abc import Generator
 from concurrent.futures import Future, wait
+from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.fs
 import ray
 import ray.train
 import torch
+import torch.distributed as dist
 from ray.train.torch import get_device
 from ray.train.v2.api.config import FailureConfig, RunConfig, ScalingConfig
 from ray.train.v2.torch.torch_trainer import TorchTrainer
 
-from ldlage import cluster, console
-from ldlage.data.dataset import Dataset, as_images
+from ldlage import cluster, nodes
+from ldlage.data.dataset import Dataset
 from ldlage.errors import UserError
-from ldlage.training.batches import Samples
-from ldlage.training.loop import Event, Job, Loop
+from ldlage.training.batches import Plan
+from ldlage.training.capacity import Capacity
+from ldlage.training.feed import COLUMNS, feed
+from ldlage.training.loop import NO_MEMORY, Event, Job, Loop
 from ldlage.training.mailbox import Mailbox
+from ldlage.training.step import Samples
+from ldlage.training.stream import Stream
 
-RESTARTS = 2  # after a lost worker, from the last checkpoint
-MOST_CPUS_A_GPU = 4
-NO_MEMORY = "The GPU ran out of memory. Use more workers, or a new run with a lower train.batch_size."
+RESTARTS = 3  # after a lost worker, from the last checkpoint
 
 
 def fit(
-    job: Job,
-    scale: ScalingConfig,
-    dataset: Dataset,
-    rows: dict[str, pd.DataFrame],
-    run: str,
-    show: Callable[[list[Event]], None],
-) -> None:
-    """Trains on rows["train"] of the data set's index, and validates on rows["validation"]."""
-    threads = max(1, int(scale.num_cpus_per_worker))
-    training = _read(dataset, rows["train"])
-    starts = [job.plan.first_image(rank) for rank in range(1, job.plan.workers)]
-    # Train's own splitting drops rows, and deals them differently each time. Each worker gets its shard by name.
-    shards = {f"train-{n}": part for n, part in enumerate(training.split_at_indices(starts) if starts else [training])}
-    if len(rows["validation"]):
-        shards["validation"] = _read(dataset, rows["validation"])
-    sizes = {name: shard.count() for name, shard in shards.items()}
+    job: Job, capacity: Capacity, data: Dataset, rows: dict[str, pd.DataFrame], folder: str, at_once: int = 1
+) -> Generator[list[Event], None, None]:
+    """Trains on rows["train"] of the data set's index, and validates on rows["validation"].
 
-    mailbox = ray.remote(num_cpus=0)(Mailbox).remote()
-    with cluster.scratch(run) as where:
+    Yields what has happened, twice a second. Closing the generator stops the workers and frees their resources.
+    `at_once` such fits share the cluster.
+    """
+    settings = job.settings.train
+    most, least = settings.workers, min(settings.workers, settings.min_workers or math.ceil(settings.workers / 2))
+    cpus, image_bytes = capacity.cpus_each(most * at_once), capacity.image_bytes_each(most * at_once)
+    elastic = least < most and len(capacity.nodes) > 1 and at_once == 1
+    mailbox = ray.remote(num_cpus=0, label_selector=nodes.this_one())(Mailbox).remote()
+    work = Work(job, data, rows["train"][COLUMNS], rows["validation"][COLUMNS], cpus, image_bytes, mailbox)
+    with cluster.scratch(folder) as where:
         trainer = TorchTrainer(
-            lambda: _work(job, sizes, threads, mailbox),
-            scaling_config=scale,
-            datasets=dict(shards),
-            dataset_config=ray.train.DataConfig(datasets_to_split=[]),
+            lambda: work.run(),
+            scaling_config=ScalingConfig(
+                num_workers=(least, most) if elastic else most,
+                use_gpu=capacity.on_gpu,
+                resources_per_worker={"CPU": cpus},
+            ),
             run_config=RunConfig(**where, failure_config=FailureConfig(max_failures=RESTARTS)),
         )
-        _fit_and_relay(trainer, mailbox, show)
+        yield from _fit_and_relay(trainer, mailbox)
 
 
-def _work(job: Job, sizes: dict[str, int], threads: int, mailbox: Any) -> None:
-    rank = ray.train.get_context().get_world_rank()
-    torch.set_num_threads(threads)
+@dataclass
+class Work:
+    """Of each worker. Train's own splitting drops rows, and deals them differently each time; so each finds its own."""
 
-    def collect(name: str) -> Samples:
-        pixels, ages = np.empty((sizes[name], *job.preprocessing.shape), np.uint8), np.empty(sizes[name], np.float32)
-        at = 0
-        for table in ray.train.get_dataset_shard(name).iter_batches(batch_size=None, batch_format="pyarrow"):
-            if len(table):
-                pixels[at : at + len(table)] = as_images(table["pixels"], job.preprocessing)
-                ages[at : at + len(table)] = table["age"]
-                at += len(table)
-        return Samples(torch.from_numpy(pixels), torch.from_numpy(ages))
+    job: Job
+    data: Dataset
+    training: pd.DataFrame
+    validation: pd.DataFrame
+    threads: int
+    image_bytes: float
+    mailbox: Any
+    closed: bool = False
+    last_put: ray.ObjectRef | None = None
 
-    last: ray.ObjectRef | None = None
+    def run(self) -> None:
+        context = ray.train.get_context()
+        torch.set_num_threads(max(1, self.threads))
+        try:
+            if not ray.get(self.mailbox.is_closed.remote()):
+                self._train(context.get_world_rank(), context.get_world_size())
+        except (UserError, torch.OutOfMemoryError) as error:
+            # A restart would end the same way. But other workers may be waiting for this one, and only a failure makes
+            # Train stop them; those that it then starts find the mailbox closed.
+            refusal = error if isinstance(error, UserError) else UserError(NO_MEMORY)
+            ray.get(self.mailbox.close.remote(pickle.dumps(refusal)))
+            if context.get_world_size() > 1:
+                raise
 
-    def notify(event: Event) -> None:
-        """Stops the run once the driver no longer listens, as after Ctrl-C in a program that lives on."""
-        nonlocal last
-        if last is not None and ray.wait([last], timeout=0)[0]:
-            ray.get(last)
-        last = mailbox.put.remote(pickle.dumps(event))
+    def _train(self, rank: int, workers: int) -> None:
+        plan, device = Plan.of(self.job.plan.images, self.job.plan.batch_size, workers), get_device()
+        loop = Loop(dataclasses.replace(self.job, plan=plan), rank, device, self._notify)
+        if workers != self.job.plan.workers:
+            loop.notify(f"Training on {workers} of {self.job.plan.workers} workers, until the cluster has more")
+        shard = feed(self.data, self.training[plan.first_image(rank) : plan.first_image(rank + 1)], self.image_bytes)
+        if isinstance(shard, Stream):
+            loop.notify(f"Streaming the images: a worker may hold {self.image_bytes / 1e9:.2g} GB of them")
+        validation = feed(self.data, self.validation) if rank == 0 and len(self.validation) else None
+        assert validation is None or isinstance(validation, Samples)
+        for _ in loop.advance(shard, validation):
+            stop = torch.tensor(int(self.closed), device=device)
+            if workers > 1:
+                dist.broadcast(stop, src=0)
+            if stop:
+                return
 
-    try:
-        if ray.get(mailbox.is_closed.remote()):
-            return
-        loop = Loop(job, rank, get_device(), notify)
-        loop.run(collect(f"train-{rank}"), collect("validation") if rank == 0 and "validation" in sizes else None)
-    except (UserError, torch.OutOfMemoryError) as error:
-        # A restart would end the same way. But other workers may be waiting for this one, and only a failure makes
-        # Train stop them; those that it then starts find the mailbox closed.
-        ray.get(mailbox.close.remote(pickle.dumps(error if isinstance(error, UserError) else UserError(NO_MEMORY))))
-        if job.plan.workers > 1:
-            raise
-
-
-def _read(dataset: Dataset, rows: pd.DataFrame) -> ray.data.Dataset:
-    """Materialised, since workers that hold every CPU would leave a lazy read waiting for ever."""
-
-    def read(wanted: pa.Table) -> pa.Table:
-        return dataset.read(wanted["shard"][0].as_py()).select(["pixels", "age"]).take(wanted["place"])
-
-    wanted = [pa.table({"shard": part["shard"], "place": part["place"]}) for _, part in rows.groupby("shard")]
-    return cluster.map_tables(read, wanted).materialize()
-
-
-def scaling(job: Job) -> ScalingConfig:
-    """A GPU for each worker, or else an equal share of the CPUs."""
-    settings, nodes = job.settings.train, [node["Resources"] for node in ray.nodes() if node["Alive"]]
-    needed, memory = job.plan.images * math.prod(job.preprocessing.shape), sum(node.get("memory", 0) for node in nodes)
-    if needed > memory:
-        raise UserError(
-            f"The workers hold their images in memory: these take {needed / 1e9:.1f} GB, and Ray has "
-            f"{memory / 1e9:.1f} GB. Add nodes, or prepare the data set with a smaller data.size."
-        )
-    gpus = [int(node.get("GPU", 0)) for node in nodes]
-    cpus = [int(node.get("CPU", 0)) for node in nodes]
-    usable = sum(gpus) and torch.backends.cuda.is_built() if len(nodes) == 1 else sum(gpus)
-    on_gpu = settings.device == "gpu" or (settings.device == "auto" and bool(usable))
-    unit, available = ("GPU", sum(gpus) if usable else 0) if on_gpu else ("CPU", sum(cpus))
-    if settings.workers > available:
-        raise UserError(
-            f"train.workers={settings.workers} needs as many {unit}s, and {available} can be used here. "
-            + ("Use fewer workers." if available else "Check that torch sees the GPU, or set train.device=cpu.")
-        )
-    if on_gpu:
-        each = min(MOST_CPUS_A_GPU, *(cpu // gpu for cpu, gpu in zip(cpus, gpus, strict=True) if gpu))
-    else:
-        each = max(n for n in range(1, max(cpus) + 1) if sum(cpu // n for cpu in cpus) >= settings.workers)
-    workers = console.count(settings.workers, "worker")
-    console.say(
-        f"  {workers}, with {'a GPU' if on_gpu else console.count(each, 'CPU')}{' each' * (settings.workers > 1)}"
-    )
-    return ScalingConfig(num_workers=settings.workers, use_gpu=on_gpu, resources_per_worker={"CPU": each})
+    def _notify(self, event: Event) -> None:
+        """Fails once the mailbox is gone, as after Ctrl-C in a program that lives on."""
+        if self.last_put is None or ray.wait([self.last_put], timeout=0)[0]:
+            self.closed = self.last_put is not None and ray.get(self.last_put)
+            self.last_put = self.mailbox.put.remote(pickle.dumps(event))
+        else:
+            self.mailbox.put.remote(pickle.dumps(event))
 
 
-def _fit_and_relay(trainer: TorchTrainer, mailbox: Any, show: Callable[[list[Event]], None]) -> None:
+def _fit_and_relay(trainer: TorchTrainer, mailbox: Any) -> Generator[list[Event], None, None]:
     """`fit` gets a thread: in the main one it would make Ctrl-C a successful exit."""
     fitting: Future[object] = Future()
 
@@ -153,7 +130,11 @@ def _fit_and_relay(trainer: TorchTrainer, mailbox: Any, show: Callable[[list[Eve
             ended = bool(wait([fitting], timeout=0.5).done)
             letters = [pickle.loads(letter) for letter in ray.get(mailbox.take.remote())]
             refusals += [letter for letter in letters if isinstance(letter, UserError)]
-            show([letter for letter in letters if not isinstance(letter, UserError)])
+            yield [letter for letter in letters if not isinstance(letter, UserError)]
+    except GeneratorExit:  # Train gives its placement group back only if it ends by itself
+        mailbox.close.remote()
+        wait([fitting])
+        raise
     finally:
         ray.kill(mailbox)
     if refusals:

@@ -1,0 +1,1 @@
+"""The classical methods that the gait paper compares itself with."""

@@ -1,0 +1,60 @@
+"""Batches from more images than a worker may hold.
+
+`prepare` deals rows to shards by lot, so each piece is a random sample. An epoch takes the pieces in a new order, a
+window of them at a time, and shuffles within the window. Two windows are in memory: one in use and one on its way.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from ldlage.training.step import Samples
+
+
+@dataclass(frozen=True)
+class Stream:
+    sizes: Sequence[int]  # images in each piece
+    pieces_at_once: int
+    load: Callable[[Sequence[int]], Samples]
+
+    def picks(self, shape: tuple[int, int], seed: list[int], start: int) -> Iterator[Samples]:
+        """Endless, from step `start`, with `shape` = (steps in an epoch, images in a step)."""
+        steps, size = shape
+        parts: list[Samples] = []
+        wanted = size
+        for window, order in self._loaded(self._windows(steps * size, seed, start * size)):
+            while len(order):
+                rows, order = order[:wanted], order[wanted:]
+                parts.append(window.take(rows))
+                if not (wanted := wanted - len(rows)):
+                    yield Samples(*map(torch.cat, zip(*parts, strict=True)))
+                    parts, wanted = [], size
+            del window  # before the next but one is asked for
+
+    def _windows(self, used: int, seed: list[int], first: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Pieces, and the order of those of their rows that are among an epoch's `used` images."""
+        epoch, skip = divmod(first, used)
+        count = len(self.sizes)
+        while True:
+            rng, at = np.random.default_rng([*seed, epoch, 1]), 0
+            for pieces in np.array_split(rng.permutation(count), math.ceil(count / self.pieces_at_once)):
+                order = rng.permutation(sum(self.sizes[piece] for piece in pieces))
+                if len(rows := order[max(0, skip - at) : max(0, used - at)]):
+                    yield pieces, rows
+                at += len(order)
+            epoch, skip = epoch + 1, 0
+
+    def _loaded(self, windows: Iterator[tuple[np.ndarray, np.ndarray]]) -> Iterator[tuple[Samples, torch.Tensor]]:
+        def load_next() -> tuple[Samples, torch.Tensor]:
+            pieces, rows = next(windows)
+            return self.load(pieces.tolist()), torch.from_numpy(rows)
+
+        with ThreadPoolExecutor(1) as reader:
+            coming = reader.submit(load_next)
+            while True:
+                come, coming = coming, reader.submit(load_next)
+                yield come.result()

@@ -1,0 +1,1 @@
+"""Sweeps and the gait paper's experiments, as trials on Ray Tune."""

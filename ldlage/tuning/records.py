@@ -1,0 +1,76 @@
+"""A sweep's trials, as it stores them and as trials.csv shows them."""
+
+import statistics
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal
+
+import pandas as pd
+from pydantic import BaseModel
+
+from ldlage import storage
+
+FORMAT_VERSION = 1
+State = Literal["running", "finished", "stopped", "diverged", "failed"]
+
+
+class Trial(BaseModel):
+    """One combination of values, trained with one seed."""
+
+    format_version: int = FORMAT_VERSION
+    number: int  # of the combination, from 1
+    seed: int
+    values: dict[str, Any]
+    state: State = "running"
+    curve: list[float] = []  # validation MAE after each epoch
+    validation_mae: float | None = None  # of the epoch that a finished trial keeps
+    seconds: float = 0
+    error: str | None = None
+
+    @property
+    def name(self) -> str:
+        return f"{self.number:04d}-{self.seed}"
+
+    def folder(self, run: str) -> str:
+        return storage.join(run, "trials", self.name)
+
+    def save(self, run: str) -> None:
+        storage.write_json(storage.join(self.folder(run), "trial.json"), self.model_dump())
+
+
+def read(run: str) -> list[Trial]:
+    names = [name for name in storage.files(storage.join(run, "trials")) if name.endswith("/trial.json")]
+    return [storage.read_record(storage.join(run, "trials", name), Trial, FORMAT_VERSION) for name in names]
+
+
+def scores(trials: Iterable[Trial], seeds: int) -> dict[int, float]:
+    """The mean validation MAE of each combination that finished with every seed, best first."""
+    maes: dict[int, list[float]] = {}
+    for trial in trials:
+        if trial.validation_mae is not None:
+            maes.setdefault(trial.number, []).append(trial.validation_mae)
+    means = {number: statistics.fmean(values) for number, values in maes.items() if len(values) == seeds}
+    return dict(sorted(means.items(), key=lambda item: item[::-1]))
+
+
+def table(trials: Sequence[Trial], seeds: int) -> pd.DataFrame:
+    """Best first; then those that did not finish, by how far they came."""
+    means = scores(trials, seeds)
+    ranks = {number: rank for rank, number in enumerate(means, start=1)}
+    rows = pd.DataFrame(
+        {
+            "trial": trial.number,
+            "rank": ranks.get(trial.number),
+            **trial.values,
+            "train.seed": trial.seed,
+            "state": trial.state,
+            "epochs": len(trial.curve),
+            "validation_mae": trial.curve[-1] if trial.state == "stopped" else trial.validation_mae,
+            "mean_validation_mae": means.get(trial.number),
+            "seconds": round(trial.seconds, 1),
+            "error": trial.error,
+        }
+        for trial in trials
+    ).astype({"rank": "Int64", "validation_mae": float, "mean_validation_mae": float})
+    ranked = rows["rank"].notna()
+    rest = rows[~ranked].sort_values(["epochs", "validation_mae"], ascending=[False, True])
+    return pd.concat([rows[ranked].sort_values(["rank", "train.seed"]), rest], ignore_index=True)

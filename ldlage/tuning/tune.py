@@ -1,0 +1,158 @@
+"""`ldlage tune`: search on validation subjects, then calibrate the winner and test it once."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import pandas as pd
+
+from ldlage import cluster, console, storage
+from ldlage.config import Overrides, Recipes
+from ldlage.data.csv_output import frame_to_csv
+from ldlage.data.dataset import Dataset
+from ldlage.errors import UserError
+from ldlage.models.model import CARD, read_card
+from ldlage.reports import sweep_page
+from ldlage.splits import holdout
+from ldlage.training import protocol
+from ldlage.training import run as runs
+from ldlage.training.protocol import Fold
+from ldlage.training.training import Training, plan_job
+from ldlage.tuning import records, trials
+from ldlage.tuning.records import Trial
+from ldlage.tuning.search import Search
+from ldlage.tuning.space import Space
+from ldlage.tuning.tasks import Fit, News, Task, say_once
+
+
+def tune(
+    dataset: storage.PathLike,
+    run: storage.PathLike,
+    *,
+    split: storage.PathLike | None = None,
+    candidates: int = 1,
+    config: Recipes = None,
+    overrides: Overrides | None = None,
+    address: str | None = None,
+) -> dict[str, Any]:
+    """Runs or resumes a sweep, and saves its winner as RUN/model. Returns what it writes to metrics.json.
+
+    With a `split`, it chooses inside the first candidate's S1. The other folds of `candidates` show the spread.
+    """
+    space, data, folder = Space.of(config, overrides), Dataset.open(dataset), storage.locate(run)
+    index, fingerprint, others = data.index(), data.manifest.fingerprint, list[Fold]()
+    if split is not None:
+        first, *others = protocol.folds(data, index, storage.locate(split), candidates, allow_leakage=False)
+        index, fingerprint = first.index, first.fingerprint
+    elif candidates != 1:
+        raise UserError("--candidates goes with --split.")
+    rows, variants = holdout.by_role(index, space.base.holdout), space.extremes()
+    for settings in variants:
+        plan_job(data, rows, settings, folder)
+    if not variants or not space.trials:
+        raise UserError("No combination in tune.space is valid.")
+    runs.check(folder, space.base, fingerprint, "tune")
+
+    with cluster.session(address, reads=[data.url], writes=[folder]):
+        image_bytes = len(rows["train"]) * math.prod(data.manifest.preprocessing.shape)
+        seating = trials.Seating.of(variants, space.trials * len(space.seeds), image_bytes)
+        with runs.hold(folder, space.base, fingerprint, "tune"):
+            search = Search(space, folder)
+            if search.left:
+                _describe(search, data, rows, seating)
+                with console.progress("Tuning") as show:
+                    trials.run(_Sweep(search, data, rows, show), seating, data, rows, folder)
+            return _conclude(search, data, rows, fingerprint, others)
+
+
+@dataclass
+class _Sweep:
+    """The search as a queue of tasks, with its progress."""
+
+    search: Search
+    data: Dataset
+    rows: dict[str, pd.DataFrame]
+    show: Callable[[float, str], None]
+    running: dict[str, float] = field(default_factory=dict)  # each trial's share done
+    said: set[str] = field(default_factory=set)
+
+    def next(self) -> tuple[str, Task] | None:
+        if (trial := self.search.next()) is None:
+            return None
+        settings, folder = self.search.space.settings(trial.values, trial.seed), trial.folder(self.search.run)
+        return trial.name, Fit(plan_job(self.data, self.rows, settings, folder), folder)
+
+    def hear(self, name: str, news: News) -> bool:
+        self.running[name] = news.done
+        say_once(news.messages, self.said)
+        if not (goes_on := self.search.hear(name, news)):
+            del self.running[name]
+            console.say(_outcome(self.search.trials[name], repeats=len(self.search.space.seeds) > 1))
+            _write_table(self.search)
+        ended = sum(trial.state != "running" for trial in self.search.trials.values())
+        best = "".join(f", best validation MAE {mae:.2f}" for mae in [*self.search.scores().values()][:1])
+        done = (ended + sum(self.running.values())) / (ended + self.search.left)
+        self.show(done, f"{ended:,} ended, {len(self.running)} running{best}")
+        return goes_on
+
+
+def _describe(search: Search, data: Dataset, rows: dict[str, pd.DataFrame], seating: trials.Seating) -> None:
+    space, count = search.space, console.count
+    how = "a grid" if space.base.tune.search == "grid" else "Optuna" + " and ASHA" * space.base.tune.asha
+    repeats = f", each with {len(space.seeds)} seeds" * (len(space.seeds) > 1)
+    images = count(len(rows["train"]), "synthetic image" if data.manifest.synthetic else "image")
+    console.say(f"Searching {', '.join(space.dimensions)} by {how}: {count(space.trials, 'combination')}{repeats}")
+    console.say(f"  Training on {images}, and ranking on {count(rows['validation']['subject'].nunique(), 'subject')}")
+    console.say(f"  {seating}{f'; resuming, with {search.left:,} to go' * bool(search.trials)}")
+
+
+def _outcome(trial: Trial, repeats: bool) -> str:
+    if trial.state == "finished":
+        result = f"validation MAE {trial.validation_mae:.2f}"
+    elif trial.state == "stopped":
+        result = f"stopped at {trial.curve[-1]:.2f} after {console.count(len(trial.curve), 'epoch')}"
+    else:
+        result = "diverged" if trial.state == "diverged" else f"failed: {trial.error}"
+    return f"  Trial {trial.number}{f', seed {trial.seed}' * repeats}: {result}  ({sweep_page.words(trial.values)})"
+
+
+def _write_table(search: Search) -> pd.DataFrame:
+    table = records.table([*search.trials.values()], len(search.space.seeds))
+    storage.write(storage.join(search.run, "trials.csv"), frame_to_csv(table))
+    return table
+
+
+def _conclude(
+    search: Search, data: Dataset, rows: dict[str, pd.DataFrame], fingerprint: str, others: Sequence[Fold]
+) -> dict[str, Any]:
+    table, winner, folder = _write_table(search), search.winner(), search.run
+    if winner is None:
+        cause = next(trial.error for trial in search.trials.values() if trial.error)
+        raise UserError(f"No combination finished; see {storage.join(folder, 'trials.csv')}. For one: {cause}")
+    if failed := sum(trial.state == "failed" for trial in search.trials.values()):
+        console.say(f"{console.count(failed, 'trial')} failed. The same command tries them again.")
+
+    settings, model = search.space.settings(winner.values, winner.seed), storage.join(folder, "model")
+    job = plan_job(data, rows, settings, winner.folder(folder))
+    training = Training(data, rows, job, storage.join(folder, "winner"), model, fingerprint, leakage=None)
+    if not training.has_model() or runs.differences(read_card(model).settings, settings):
+        for outdated in (storage.join(model, CARD), training.folder, storage.join(folder, "folds")):
+            storage.remove(outdated)
+        training.save_model()
+    runs.write_config(training.folder, settings)
+    tested = training.test() or {}
+    spread = []
+    for fold in others:
+        console.say(f"The winner's settings on candidate {fold.candidate}, training on {fold.trains_on}")
+        metrics = Training.of_fold(data, fold, settings, folder).run() or {}
+        spread.append({"candidate": fold.candidate, "trains_on": fold.trains_on, "overlaps_choice": True, **metrics})
+
+    choice = {"trial": winner.number, "values": winner.values, "validation_mae": search.scores()[winner.number]}
+    summary = tested | {"winner": choice, "other_folds": spread}
+    subjects = rows["validation"]["subject"].nunique()
+    curves = {(trial.number, trial.seed): trial.curve for trial in search.trials.values()}
+    sweep = sweep_page.Sweep(table, search.space.dimensions, curves, subjects, data.manifest)
+    storage.write(storage.join(folder, "report.html"), sweep_page.render(sweep, summary).encode())
+    storage.write_json(storage.join(folder, "metrics.json"), summary)
+    return summary
