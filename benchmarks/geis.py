@@ -6,8 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from ldlage import gei
+from ldlage import gei, prepare, train
 from ldlage.data import pixels, walkers
+from ldlage.data.dataset import Dataset
 
 WALKERS = 200
 
@@ -21,6 +22,20 @@ def write_geis(folder: Path, count: int) -> Path:
             ages = list(pool.map(partial(_write_copies, folder, count), range(min(WALKERS, count))))
         table.write_text("ID,Age,Gender\n" + "".join(f"{n:08d},{ages[n % WALKERS]},F\n" for n in range(count)))
     return folder
+
+
+def prepared(scratch: Path, count: int, test_share: float = 0.25) -> Dataset:
+    folder = scratch / f"data-{count}-{test_share}"
+    if not (folder / "manifest.json").exists():
+        prepare(write_geis(scratch / f"geis-{count}", count), folder, overrides={"data.test_share": test_share})
+    return Dataset.open(folder)
+
+
+def a_model(scratch: Path, name: str = "compact") -> Path:
+    """Barely trained: it is only timed."""
+    if not (run := scratch / f"run-{name}").joinpath("metrics.json").exists():
+        train(prepared(scratch, 600).url, run, overrides={"model.name": name, "train.epochs": 1})
+    return run
 
 
 def _write_copies(folder: Path, count: int, first: int) -> int:

@@ -1,5 +1,6 @@
 """Starts a private Ray, or joins a cluster, and keeps it quiet."""
 
+import functools
 import io
 import logging
 import os
@@ -80,7 +81,7 @@ def _chatter_to_log() -> Iterator[None]:
     log.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
     with ExitStack() as stack:
         stack.callback(log.close)
-        for name in ("ray", "ray.data", "ray.train", "ray.tune"):
+        for name in ("ray", "ray.data", "ray.train", "ray.tune", "ray.serve"):
             stack.enter_context(mock.patch.object(logging.getLogger(name), "handlers", [log]))
         yield
 
@@ -119,11 +120,35 @@ def map_tables(
             "label_selector": nodes.this_one(),
             "compute": ray.data.TaskPoolStrategy(size=beside_me),
         }
+    # Ray Data would take a callable object for an actor class.
+    return _blocks(tables).map_batches(lambda table: function(table), batch_size=None, batch_format="pyarrow", **where)
+
+
+def map_on_actors(
+    build: Callable[[], Callable[[pa.Table], pa.Table]],
+    tables: Sequence[pa.Table],
+    most: int,
+    resources: dict[str, Any],
+) -> ray.data.Dataset:
+    """As `map_tables`, with a function that each actor of a pool builds once."""
+
+    class Actor:
+        def __init__(self) -> None:
+            self._function = functools.cache(build)  # not yet: Ray Data would restart an actor that fails here for ever
+
+        def __call__(self, table: pa.Table) -> pa.Table:
+            return self._function()(table)
+
+    size = min(most, len(tables))
+    pool = ray.data.ActorPoolStrategy(min_size=1, max_size=size, initial_size=size)
+    return _blocks(tables).map_batches(Actor, batch_size=None, batch_format="pyarrow", compute=pool, **resources)
+
+
+def _blocks(tables: Sequence[pa.Table]) -> ray.data.Dataset:
     dataset = ray.data.from_blocks(list(tables))
     dataset.context.execution_options.preserve_order = True
     dataset.context.raise_original_map_exception = True
-    # Ray Data would take a callable object for an actor class.
-    return dataset.map_batches(lambda table: function(table), batch_size=None, batch_format="pyarrow", **where)
+    return dataset
 
 
 def results(dataset: ray.data.Dataset) -> Iterator[pa.Table]:

@@ -2,12 +2,13 @@
 
 import difflib
 import os
+import re
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import yaml
-from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError, field_validator, model_validator
 
 from ldlage import storage
 from ldlage.errors import UserError
@@ -33,12 +34,23 @@ class Data(Section):
 
 
 class Model(Section):
-    name: Literal["compact", "geinet"] = Field("compact", description="The network")
+    name: str = Field("compact", description="The network: `compact`, `geinet`, or such as `timm/densenet121`")
+    pretrained: bool = Field(True, description="A timm network starts from its published weights")
+    members: int = Field(1, ge=1, le=32, description="Networks in an ensemble, each with its own seed")
+    mirror: bool = Field(False, description="For photos: also predict on the mirror image, and average")
     bins: int = Field(101, ge=2, le=151, description="K: one bin for each age from 0 to K - 1")
+
+    @field_validator("name")
+    @classmethod
+    def is_a_network(cls, name: str) -> str:
+        if not re.fullmatch(r"compact|geinet|timm/[\w.-]+", name):
+            raise ValueError("the networks are compact, geinet or timm/ and a name of timm's")
+        return name
 
 
 class Loss(Section):
     sigma: float = Field(2.0, ge=0.01, description="Spread of the label distribution, in years (Eq. 4)")
+    sigma_growth: float = Field(0, ge=0, le=2, description="g: at age y, sigma is times ((y + 1) / 31) ^ g")
     kl_weight: float = Field(1.0, ge=0, description="Weight of the KL term (Eq. 8)")
     mae_weight: float = Field(0.2, ge=0, description="Weight of the MAE term (Eq. 8)")
 
@@ -50,7 +62,7 @@ class Loss(Section):
 
 
 class Train(Section):
-    epochs: int = Field(50, ge=1, description="Passes over the training images")
+    epochs: int = Field(50, ge=1, description="Passes over the training images; more, if needed for 1,000 steps")
     batch_size: int = Field(64, ge=2, description="Images in a step, over all workers")
     optimizer: Literal["muon", "adam"] = Field(
         "muon", description="`muon` is for hidden convolutions; Adam does the rest"
@@ -105,6 +117,12 @@ class Tune(Section):
     per_gpu: int | None = Field(None, ge=1, le=100, description="Trials on a GPU; 4 of `compact`, else 1")
 
 
+class Serve(Section):
+    min_replicas: int = Field(1, ge=1, description="Replicas that always run")
+    max_replicas: int | None = Field(None, ge=1, description="Most under load; one a GPU, or one for two CPUs")
+    device: Literal["auto", "cpu", "gpu"] = Field("auto", description="`auto` takes GPUs if Ray has any")
+
+
 class Report(Section):
     images: bool = Field(False, description="Show subjects' images and IDs; synthetic ones are always shown")
 
@@ -117,19 +135,21 @@ class Settings(Section):
     holdout: Holdout = Holdout()
     tune: Tune = Tune()
     split: Split = Split()
+    serve: Serve = Serve()
     report: Report = Report()
 
     def flat(self, sections: Collection[str]) -> dict[str, Any]:
         return flatten(self.model_dump(mode="json", include=set(sections)))
 
     def changed(self, changes: Overrides) -> "Settings":
-        return resolve(None, self.flat(Settings.model_fields) | dict(changes), Settings.model_fields)
+        given = flatten(self.model_dump(mode="json", exclude_unset=True))
+        return resolve(None, given | dict(changes), Settings.model_fields)
 
 
 def resolve(config: Recipes, overrides: Overrides | None, sections: Collection[str]) -> Settings:
     """Defaults, then recipes, then overrides. A recipe may serve several commands; an override must suit this one."""
-    names = [config] if isinstance(config, str | os.PathLike) else config or []
-    recipe = {key: value for name in names for key, value in flatten(_read_recipe(name)).items()}
+    names = recipe_names(config)
+    recipe = {key: value for name in names for key, value in flatten(read_named("configs", name)).items()}
     changes = flatten(overrides or {})
     known = Settings().flat(Settings.model_fields)
     nested: dict[str, dict[str, Any]] = {}
@@ -151,6 +171,10 @@ def resolve(config: Recipes, overrides: Overrides | None, sections: Collection[s
         raise UserError("\n".join(lines)) from error
 
 
+def recipe_names(config: Recipes) -> list[storage.PathLike]:
+    return [config] if isinstance(config, str | os.PathLike) else [*(config or [])]
+
+
 def parse_overrides(words: Collection[str]) -> dict[str, Any]:
     """`key=value` words from the command line."""
     overrides = {}
@@ -162,17 +186,22 @@ def parse_overrides(words: Collection[str]) -> dict[str, Any]:
     return overrides
 
 
-def _read_recipe(config: storage.PathLike) -> Mapping[str, Any]:
-    package = Path(__file__).parent  # configs/ is inside it in a wheel, and beside it in a checkout
-    folder = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
-    shipped = {path.stem: str(path) for path in sorted(folder.glob("*.yaml"))}
-    url = shipped.get(str(config)) or storage.locate(config)
+def shipped(folder: Literal["configs", "jobs"]) -> dict[str, str]:
+    """Paths by name."""
+    package = Path(__file__).parent  # the folder is inside it in a wheel, and beside it in a checkout
+    found = package / folder if (package / folder).is_dir() else package.parent / folder
+    return {path.stem: str(path) for path in sorted(found.glob("*.yaml"))}
+
+
+def read_named(folder: Literal["configs", "jobs"], name: storage.PathLike) -> Mapping[str, Any]:
+    """A shipped recipe or job, or the user's own file."""
+    url, noun = shipped(folder).get(str(name)) or storage.locate(name), "recipe" if folder == "configs" else "job"
     if not storage.exists(url):
-        raise UserError(f"No recipe {config}. Name a YAML file, or one of: {', '.join(shipped)}.")
-    recipe = _parse(storage.read(url, limit=2**20), url) or {}
-    if not isinstance(recipe, dict):
-        raise UserError(f"{url} must hold settings, such as `train: {{epochs: 10}}`.")
-    return recipe
+        raise UserError(f"No {noun} {name}. Name a YAML file, or one of: {', '.join(shipped(folder))}.")
+    content = _parse(storage.read(url, limit=2**20), url) or {}
+    if not isinstance(content, dict):
+        raise UserError(f"{url} is no {noun}: it must hold keys and values, such as `train: {{epochs: 10}}`.")
+    return content
 
 
 def _parse(text: str | bytes, origin: str) -> Any:

@@ -12,6 +12,7 @@ from ray.autoscaler.sdk import request_resources
 from ldlage import console, storage
 from ldlage.errors import UserError
 
+NO_SHARED_DISK = "LDLAGE_NO_SHARED_DISK"  # set in a job, whose nodes may not have started yet and cannot be asked
 UNLIMITED = 1000  # nodes in a group whose size has no limit
 
 
@@ -57,6 +58,11 @@ def require_shared(reads: Sequence[str], writes: Sequence[str]) -> None:
     others = [node for node in ray.nodes() if node["Alive"] and node["NodeID"] not in this_one().values()]
     paths = {url: file for url in reads if storage.is_local(file := url.rpartition("::")[2])}
     markers = {url: _marker_near(url) for url in writes if storage.is_local(url)}
+    if (paths | markers) and os.environ.get(NO_SHARED_DISK) and len(resources()) > 1:
+        raise UserError(
+            f"{next(iter(markers | paths))} is a local path, and the cluster has several nodes. "
+            "Use a bucket, or pass --shared-disk if they all mount it."
+        )
     if not others or not paths | markers:
         return
     sees = ray.remote(num_cpus=0)(lambda files: [os.path.exists(file) for file in files])

@@ -48,6 +48,11 @@ def is_local(url: str) -> bool:
     return "://" not in url
 
 
+def in_bucket(url: str) -> bool:
+    """Each read then waits on a network, and several can wait at once."""
+    return not is_local(url) and "::" not in url
+
+
 def join(url: str, *names: str) -> str:
     inner, chained, outer = (url, "", "") if is_local(url) else url.partition("::")
     return posixpath.join(inner, *names) + chained + outer

@@ -1,8 +1,10 @@
 """One Ray, one synthetic data set and one trained run serve every test that can share them."""
 
 import os
+import shutil
 
 import pytest
+from seaweed import Seaweed
 
 import ldlage
 from ldlage import cluster
@@ -15,6 +17,15 @@ os.environ.pop("RAY_ADDRESS", None)
 def ray_session():
     with cluster.session():
         yield
+
+
+@pytest.fixture(scope="module")
+def seaweed(tmp_path_factory):
+    if not shutil.which("weed"):
+        pytest.skip("SeaweedFS's `weed` is not on PATH; conda-forge has it as seaweedfs")
+    with Seaweed(tmp_path_factory.mktemp("seaweed")) as server:
+        server.start()
+        yield server
 
 
 @pytest.fixture(scope="session")

@@ -1,7 +1,10 @@
 """Builders of test input, and the command line as a user runs it."""
 
+import contextlib
 import io
 import os
+import signal
+import socket
 import subprocess
 import sys
 import time
@@ -28,6 +31,22 @@ def cli(*words, env=None, status=0):
     return result
 
 
+def start(*words, env=None):
+    """As from a terminal: a background job, such as CI, would hand down an ignored Ctrl-C."""
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        return subprocess.Popen(
+            [*LDLAGE, *map(str, words)], stderr=subprocess.PIPE, text=True, env=os.environ | (env or {})
+        )
+    finally:
+        signal.signal(signal.SIGINT, inherited)
+
+
+def free_ports(count):
+    with contextlib.ExitStack() as stack:
+        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
+
+
 def wait_for(condition, seconds=120):
     deadline = time.monotonic() + seconds
     while not (found := condition()):
@@ -52,6 +71,11 @@ def a_photo(seed=0, size=(40, 40)):
 def encoded(image, file_format="PNG", **options):
     image = image if isinstance(image, Image.Image) else Image.fromarray(image)
     image.save(out := io.BytesIO(), file_format, **options)
+    return out.getvalue()
+
+
+def npy(array):
+    np.save(out := io.BytesIO(), array)
     return out.getvalue()
 
 

@@ -12,8 +12,8 @@ import ldlage
 PACKAGE = Path(ldlage.__file__).parent
 LAYERS = [
     "errors", "console", "storage", "lease", "config", "nodes", "cluster", "data", "splits", "models", "baselines",
-
-    "evaluation", "reports", "evaluation.evaluate", "splits.split", "training", "tuning", "quickstart", "cli",
+    "evaluation", "reports", "evaluation.evaluate", "evaluation.calibrate", "splits.split",
+    "training", "tuning", "serving", "quickstart", "cli",
 ]  # fmt: skip
 MODULES = {".".join(path.relative_to(PACKAGE).with_suffix("").parts): path for path in PACKAGE.rglob("[a-z]*.py")}
 
@@ -37,7 +37,16 @@ def test_imports_run_one_way():
 
 def test_ray_is_imported_only_at_the_edges():
     users = {module for module in MODULES for name in imports(module) if name.partition(".")[0] == "ray"}
-    assert users == {"cluster", "nodes", "splits.trials", "training.workers", "tuning.trials"}
+    assert users == {
+        "cluster",
+        "nodes",
+        "splits.trials",
+        "training.workers",
+        "training.trials",
+        "serving.app",
+        "serving.deploy",
+        "cli.submit",
+    }
 
 
 @pytest.mark.parametrize(

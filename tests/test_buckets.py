@@ -1,58 +1,16 @@
 """Every command on s3://, against a real SeaweedFS server."""
 
-import contextlib
-import json
 import shutil
-import socket
-import subprocess
 
-import fsspec
 import pytest
-from support import cli, wait_for
+from seaweed import KEY, SECRET
+from support import cli
 
 from ldlage import UserError, storage
 
-KEY, SECRET = "ldlage-test-key", "ldlage-test-secret"
 
-
-def free_ports(count):
-    with contextlib.ExitStack() as stack:
-        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
-
-
-@pytest.fixture(scope="module")
-def s3(tmp_path_factory):
-    """A client, and the environment that leads ldlage to the server."""
-    if not shutil.which("weed"):
-        pytest.skip("SeaweedFS's `weed` is not on PATH; conda-forge has it as seaweedfs")
-    folder = tmp_path_factory.mktemp("seaweed")
-    identity = {"name": "test", "credentials": [{"accessKey": KEY, "secretKey": SECRET}], "actions": ["Admin"]}
-    (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
-    names = [f"{part}.port{grpc}" for part in ("master", "volume", "filer", "s3") for grpc in ("", ".grpc")]
-    ports = dict(zip(names, free_ports(len(names)), strict=True))
-    command = ["weed", "server", "-s3", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false"]
-    command += [f"-dir={folder}", f"-s3.config={folder}/s3.json", "-master.volumeSizeLimitMB=64", "-volume.max=32"]
-    command += ["-s3.port.iceberg=0", *(f"-{name}={port}" for name, port in ports.items())]
-    endpoint = f"http://127.0.0.1:{ports['s3.port']}"
-    with open(folder / "log", "wb") as log, subprocess.Popen(command, stdout=log, stderr=log, cwd=folder) as server:
-        try:
-            client = fsspec.filesystem("s3", key=KEY, secret=SECRET, endpoint_url=endpoint, use_listings_cache=False)
-
-            def ready():
-                assert server.poll() is None, (folder / "log").read_text()
-                with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", ports["s3.port"])):
-                    return True
-
-            wait_for(ready)
-            client.mkdir("lab")
-            credentials = {"AWS_ACCESS_KEY_ID": KEY, "AWS_SECRET_ACCESS_KEY": SECRET, "AWS_DEFAULT_REGION": "us-east-1"}
-            yield client, credentials | {"AWS_ENDPOINT_URL": endpoint, "AWS_EC2_METADATA_DISABLED": "true"}
-        finally:
-            server.kill()
-
-
-def test_every_command_works_in_a_bucket_and_keeps_no_credential(s3, tmp_path):
-    client, env = s3
+def test_every_command_works_in_a_bucket_and_keeps_no_credential(seaweed, tmp_path):
+    client, env = seaweed.client, seaweed.env
     client.pipe_file("lab/recipe.yaml", b"train: {epochs: 2}")
     commands = [
         "synth s3://lab/walkers --subjects 60",
@@ -84,8 +42,8 @@ def test_every_command_works_in_a_bucket_and_keeps_no_credential(s3, tmp_path):
     assert "s3://lab/dataset/shards/00000.parquet is missing" in result.stderr
 
 
-def test_wrong_credentials_get_one_message_that_does_not_repeat_them(s3):
-    result = cli("predict", "s3://lab/run", "x.png", env=s3[1] | {"AWS_SECRET_ACCESS_KEY": "mistyped"}, status=2)
+def test_wrong_credentials_get_one_message_that_does_not_repeat_them(seaweed):
+    result = cli("predict", "s3://lab/run", "x.png", env=seaweed.env | {"AWS_SECRET_ACCESS_KEY": "mistyped"}, status=2)
     assert result.stderr.startswith("Error: Cannot read s3://lab/run") and "mistyped" not in result.stderr
 
 

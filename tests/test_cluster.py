@@ -1,12 +1,17 @@
 import ipaddress
 import os
 import sys
+import time
 
 import psutil
 import pytest
 import ray
 from ray._raylet import AuthenticationMode, get_authentication_mode
+from ray.core.generated.autoscaler_pb2 import ClusterConfig
 from support import cli
+
+import ldlage
+from ldlage import UserError, lease, nodes
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="elsewhere, only root may list sockets")
@@ -28,3 +33,32 @@ def test_a_command_joins_a_cluster_and_says_only_its_own_lines(ray_session, walk
     assert len(ray._private.state.jobs()) == jobs + 1
     lines = [line for line in result.stderr.splitlines() if not line.startswith("Decoding")]
     assert (result.stdout, [line.split()[0] for line in lines]) == ("", ["Reading", "600", "Columns:", "Prepared"])
+
+
+def test_a_gpu_job_waits_for_the_autoscaler_and_never_falls_back(dataset, tmp_path, monkeypatch):
+    groups = [{"name": "gpu", "resources": {"CPU": 8, "GPU": 1}, "max_count": 2}]
+    monkeypatch.setattr(nodes.state, "get_cluster_config", lambda: ClusterConfig(node_group_configs=groups))
+    asked = []
+    monkeypatch.setattr(nodes, "request_resources", lambda bundles: asked.append(bundles))
+    with pytest.raises(UserError, match="has 0 of 2 GPUs after 00:01"):
+        ldlage.train(dataset, tmp_path / "run", overrides={"train.workers": 2, "train.wait_seconds": 1})
+    assert asked == [[{"GPU": 1}] * 2, []]
+    with pytest.raises(UserError, match="and 2 can be used"):
+        ldlage.tune(dataset, tmp_path / "sweep", overrides={"train.workers": 3, "train.batch_size": 96})
+
+
+def test_a_lease_keeps_a_second_command_out_until_its_holder_dies(tmp_path, monkeypatch):
+    monkeypatch.setattr(lease, "BEAT_SECONDS", 0.05)
+    with (
+        lease.hold(str(tmp_path)),
+        pytest.raises(UserError, match="Another command is working"),
+        lease.hold(str(tmp_path)),
+    ):
+        pass
+    assert not [*tmp_path.iterdir()]
+    monkeypatch.setattr(lease, "SILENCE_SECONDS", 0.3)
+    (tmp_path / ".lease").write_text("of a killed command")
+    with pytest.raises(UserError, match="has taken over"), lease.hold(str(tmp_path)):
+        for _ in range(6000):
+            (tmp_path / ".lease").write_text("of a command that found this one silent")
+            time.sleep(0.01)

@@ -26,7 +26,12 @@ def test_every_test_row_counts_once_across_shards(walkers, dataset, run, tmp_pat
         assert sum(group["n"] for group in groups.values()) == 300
         assert sum(group["n"] * group["mae"] for group in groups.values()) / 300 == pytest.approx(metrics["mae"])
     assert metrics["mae"] == pytest.approx((rows["age"] - rows["true_age"]).abs().mean(), abs=0.005)
-    assert metrics["coverage"] == pytest.approx(rows["true_age"].between(rows["lower"], rows["upper"]).mean())
+    assert (
+        rows["lower"].isna().tolist() == rows["unfamiliar"].tolist()
+        and metrics["unfamiliar"] == rows["unfamiliar"].sum()
+    )
+    covered = rows["true_age"].between(rows["lower"], rows["upper"]).sum()
+    assert covered <= round(300 * metrics["coverage"]) <= covered + metrics["unfamiliar"]  # these still count
     assert metrics["ci"]["mae"][0] < metrics["mae"] < metrics["ci"]["mae"][1]
 
 

@@ -2,11 +2,10 @@
 
 import os
 import signal
-import subprocess
 
 import psutil
 import pytest
-from support import LDLAGE, cli, wait_for
+from support import cli, start, wait_for
 
 import ldlage
 from ldlage import UserError
@@ -16,15 +15,6 @@ from ldlage.training import run as runs
 
 pytestmark = pytest.mark.slow
 SETTINGS = ["train.epochs=12", "train.batch_size=32", "train.checkpoint_seconds=0.5"]  # as the `run` fixture
-
-
-def start(*words):
-    """As from a terminal: a background job, such as CI, would hand down an ignored Ctrl-C."""
-    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        return subprocess.Popen([*LDLAGE, *map(str, words)], stderr=subprocess.PIPE, text=True)
-    finally:
-        signal.signal(signal.SIGINT, inherited)
 
 
 def checkpoints(run):

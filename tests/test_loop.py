@@ -1,6 +1,8 @@
 """The training loop by itself, without Ray."""
 
+import contextlib
 import itertools
+import threading
 
 import pytest
 import torch
@@ -17,6 +19,7 @@ from ldlage.training.batches import Plan, batches
 from ldlage.training.checkpoints import Checkpoint, Checkpoints, Progress, serialise
 from ldlage.training.loop import Diverged, Job, Loop, Status
 from ldlage.training.step import Samples
+from ldlage.training.stream import Stream
 
 CPU = torch.device("cpu")
 
@@ -116,3 +119,57 @@ def test_a_photo_is_unchanged_by_zero_draws_and_mirrored_by_the_flip():
     image, draws = torch.rand(2, 3, 40, 32), torch.zeros(2, DRAWS)
     draws[1, 4] = -1
     assert torch.allclose(augment(image, draws, "photo"), torch.stack([image[0], image[1].flip(2)]), atol=1e-4)
+
+
+def test_a_loop_that_takes_over_a_step_trains_as_a_fresh_one(tmp_path):
+    def run(folder, after, **changes):
+        settings = resolve(None, {"train.epochs": 2} | changes, Settings.model_fields)
+        job = Job(settings, Preprocessing.of("photo", (40, 32)), Plan.of(35, 8, 1), Checkpoints(str(tmp_path / folder)))
+        loop = Loop(job, 0, CPU, lambda event: None, after)
+        with contextlib.suppress(Diverged):
+            loop.run(samples(35), samples(6, seed=1))
+        return loop
+
+    ruined = run("ruined", None, **{"train.learning_rate": 1e12, "train.seed": 5})
+    other = {"loss.sigma": 5, "loss.kl_weight": 0.3, "loss.mae_weight": 2}
+    second, fresh = run("second", ruined, **other), run("fresh", None, **other)
+    assert second.network is ruined.network
+    assert contents(second.job.final_checkpoint()) == contents(fresh.job.final_checkpoint())
+    assert run("plain", second, **{"train.augment": False}).network is not second.network
+
+
+@seeded
+@given(st.lists(st.integers(1, 30), min_size=1, max_size=12), st.integers(1, 5), st.integers(1, 20), st.integers(0, 40))
+def test_a_stream_uses_each_image_once_an_epoch_and_resumes_exactly(sizes, at_once, batch_size, start):
+    pieces, plan = torch.arange(sum(sizes)).split(sizes), Plan.of(sum(sizes), batch_size, 1)
+
+    def load(numbers):
+        assert len(numbers) <= at_once
+        return Samples(*[torch.cat([pieces[number] for number in numbers])] * 2)
+
+    def steps(first, count):
+        feed = batches(Stream(sizes, at_once, load), plan, 0, 3, first, CPU)
+        return [(batch.ages.tolist(), batch.draws.tolist()) for batch in itertools.islice(feed, count)]
+
+    whole = steps(0, max(2 * plan.steps, start + 5))
+    for epoch in (whole[: plan.steps], whole[plan.steps : 2 * plan.steps]):
+        assert len({row for rows, _ in epoch for row in rows}) == plan.steps * plan.batch_size
+    assert steps(start, 5) == whole[start : start + 5]
+
+
+def test_training_goes_on_while_a_checkpoint_uploads(tmp_path, monkeypatch):
+    later_step, save = threading.Event(), Checkpoints.save
+
+    def slow_save(self, checkpoint):
+        assert later_step.wait(60)
+        save(self, checkpoint)
+
+    def notify(event):
+        if isinstance(event, Status) and round(12 * event.done) == 2:
+            later_step.set()
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(Checkpoints, "save", slow_save)
+    with pytest.raises(KeyboardInterrupt):
+        train(tmp_path / "slow", notify)
+    assert contents(train(tmp_path / "slow")) == contents(train(tmp_path / "whole"))  # so step 1 was saved as it was

@@ -31,11 +31,11 @@ def test_the_command_line_python_and_evaluate_agree(walkers, run, model):
     tested = pd.read_csv(run / "predictions.csv")[:20]
     paths = [walkers / source for source in tested["source"]]
     printed = pd.read_csv(io.StringIO(cli("predict", run, *paths).stdout))
-    assert list(printed) == ["source", "age", "std", "lower", "upper", "error"]
+    assert list(printed) == ["source", "age", "std", "lower", "upper", "error", "unfamiliar"]
     answers = pd.DataFrame(map(vars, model.predict(paths)))
     for column in ("age", "std", "lower", "upper"):
-        assert printed[column].tolist() == pytest.approx(tested[column].tolist(), abs=0.011)
-        assert answers[column].tolist() == pytest.approx(tested[column].tolist(), abs=0.011)
+        assert printed[column].tolist() == pytest.approx(tested[column].tolist(), abs=0.011, nan_ok=True)
+        assert answers[column].tolist() == pytest.approx(tested[column].tolist(), abs=0.011, nan_ok=True)
 
 
 def test_every_kind_of_input_gives_the_same_age(model, tmp_path):

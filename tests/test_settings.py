@@ -28,7 +28,7 @@ def test_overrides_beat_the_recipe_which_beats_the_defaults(tmp_path):
         ("train.epochs", "such as train.epochs=10"),
         ("train.epochs=0", "train.epochs=0"),
         ("loss.sigma=nan", "finite"),
-        ("model.name=vgg", "'compact' or 'geinet'"),
+        ("model.name=vgg", "compact, geinet or timm/"),
         ("data.seed=1", "no effect"),
     ],
 )
@@ -38,7 +38,7 @@ def test_a_bad_setting_is_refused_by_name(word, cause):
 
 
 def test_an_unknown_recipe_lists_the_known_ones():
-    with pytest.raises(UserError, match="demo, paper"):
+    with pytest.raises(UserError, match=r"demo, .*paper, sweep-loss"):
         resolve("papre", None, ALL)
 
 

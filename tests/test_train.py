@@ -62,10 +62,10 @@ def test_ray_data_feeds_the_loop_exactly_the_training_rows(dataset, run, tmp_pat
 
     def stop_after_an_epoch(event):
         if loop.progress.history:
-            raise StopIteration
+            raise KeyboardInterrupt
 
     loop = Loop(job, 0, torch.device("cpu"), stop_after_an_epoch)
-    with pytest.raises(StopIteration):
+    with pytest.raises(KeyboardInterrupt):
         loop.run(train, validation)
     assert loop.progress.history[0].loss == pytest.approx(ldlage.load(run).card.history[0].loss, rel=1e-3)
 

@@ -29,7 +29,7 @@ def test_the_geinet_rewrite(check, interpret):
 def test_only_a_step_that_agrees_with_the_plain_network_is_used(name):
     torch.manual_seed(0)
     network, told = networks.build(name, (32, 32, 1), 101), []
-    objective = Objective(network, torch.ones(3), "photo")
+    objective = Objective(network, torch.ones(4), "photo")
     batch = Batch(torch.randint(256, (16, 32, 32, 1), dtype=torch.uint8), 90 * torch.rand(16), torch.rand(16, DRAWS))
     before = {key: value.clone() for key, value in network.state_dict().items()}
     wrong = dataclasses.replace(objective, forward=lambda x: network(x.flip(2)), bf16=True)

@@ -19,6 +19,7 @@ from ldlage.cli.options import (
     ImageIsSubject,
     Level,
     ModelPath,
+    OtherPeople,
     Overwrite,
     SkipBad,
     SubjectColumn,
@@ -161,6 +162,9 @@ def train(
     split: Annotated[str | None, Option(metavar="DIR", help="Train on its S1, and then on its S2.")] = None,
     candidates: Candidates = 1,
     allow_leakage: Annotated[bool, Option("--allow-leakage", help="Train on a split that leaks.")] = False,
+    folds: Annotated[int | None, Option(metavar="K", help="Cross-validate over all subjects, in K folds.")] = None,
+    start_from: Annotated[str | None, Option("--from", metavar="MODEL", help="Fine-tune this model.")] = None,
+    other_people: OtherPeople = False,
     config: Config = None,
     address: Address = None,
 ) -> None:
@@ -168,6 +172,7 @@ def train(
     from ldlage.cli import output
 
     protocol: dict[str, Any] = {"split": split, "candidates": candidates, "allow_leakage": allow_leakage}
+    protocol |= {"folds": folds, "start_from": start_from, "other_people": other_people}
     if metrics := ldlage.train(dataset, run, **protocol, config=config, overrides=overrides(settings), address=address):
         output.print_metrics(metrics)
         output.print_places(run, Model="model", Report="report.html")
@@ -207,6 +212,22 @@ def reproduce(
 
 
 @app.command()
+def calibrate(
+    model: ModelPath,
+    dataset: DatasetPath,
+    out: Annotated[str, Argument(help="A new folder.")],
+    settings: Words = None,
+    other_people: OtherPeople = False,
+) -> None:
+    """Make a model's intervals hold on your own people. Its ages stay the same."""
+    from ldlage.cli import output
+
+    if metrics := ldlage.calibrate(model, dataset, out, other_people=other_people, overrides=overrides(settings)):
+        output.print_metrics(metrics)
+        output.print_places(out, Model="model", Report="report.html")
+
+
+@app.command()
 def evaluate(
     model: ModelPath,
     dataset: DatasetPath,
@@ -214,7 +235,7 @@ def evaluate(
     settings: Words = None,
     level: Level = 0.9,
     all_sides: Annotated[bool, Option("--all", help="Use the training side too.")] = False,
-    other_people: Annotated[bool, Option("--other-people", help="IDs that the model knows are others here.")] = False,
+    other_people: OtherPeople = False,
 ) -> None:
     """Test a model on subjects that it has not seen."""
     from ldlage.cli import output
@@ -227,20 +248,70 @@ def evaluate(
 @app.command()
 def predict(
     model: ModelPath,
-    inputs: Annotated[list[str], Argument(help="Images, folders of them, or walks.")],
-    out: Annotated[str | None, Option(metavar="FILE", help="The CSV to write. Default: standard output.")] = None,
+    inputs: Annotated[list[str], Argument(help="Images, folders of them, walks, or data sets.")],
+    out: Annotated[str | None, Option(metavar="FILE", help="A CSV or .parquet file. Default: standard output.")] = None,
     level: Level = 0.9,
     between: Annotated[
         tuple[float, float] | None, Option(metavar="AGE AGE", help="Add the probability of this range.")
     ] = None,
+    rank: Annotated[bool, Option("--rank", help="Put the likeliest in that range first.")] = False,
     distribution: Annotated[bool, Option("--distribution", help="Add the probability of each age.")] = False,
+    together: Annotated[bool, Option("--together", help="All inputs show one person: give one answer.")] = False,
     plot: Annotated[str | None, Option(metavar="FILE", help="Draw the distributions: .png, .svg or .pdf.")] = None,
     overwrite: Overwrite = False,
+    address: Address = None,
 ) -> None:
     """Estimate ages. Exits with 1 if any input gets an error."""
     from ldlage.cli.predictions import write_predictions
+    from ldlage.serving.answers import Options
 
-    write_predictions(model, inputs, out, level, between, distribution, plot, overwrite)
+    write_predictions(
+        model, inputs, Options(level, between, rank, distribution, together), out, plot, overwrite, address
+    )
+
+
+@app.command()
+def serve(
+    model: ModelPath,
+    settings: Words = None,
+    host: Annotated[str | None, Option(help="Default: 127.0.0.1. Any other needs LDLAGE_API_KEY.")] = None,
+    port: Annotated[int | None, Option(help="Default: 8000.")] = None,
+    config: Config = None,
+    address: Address = None,
+) -> None:
+    """Answer over HTTP, with a page at /. On a cluster: deploy or update, and return."""
+    ldlage.serve(model, host=host, port=port, config=config, overrides=overrides(settings), address=address)
+
+
+@app.command()
+def export(
+    model: ModelPath,
+    out: Annotated[str, Argument(help="The .onnx file to write.")],
+    level: Level = 0.9,
+    overwrite: Overwrite = False,
+) -> None:
+    """Write the model, with its intervals, for other runtimes."""
+    ldlage.export(model, out, level=level, overwrite=overwrite)
+    print(f"{out}: gives the model's ages in ONNX Runtime, with {level * 100:g}% intervals")
+
+
+@app.command()
+def submit(
+    job: Annotated[str, Argument(help="prepare, train, train-8-gpus, sweep, split, predict, or a YAML file.")],
+    settings: Annotated[
+        list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Arguments and settings, such as run=s3://lab/run.")
+    ] = None,
+    address: Annotated[
+        str | None, Option(metavar="URL", help="Ray's dashboard. Default: http://127.0.0.1:8265.")
+    ] = None,
+    detach: Annotated[bool, Option("--detach", help="Print the job's ID, and do not wait.")] = False,
+    shared_disk: Annotated[bool, Option("--shared-disk", help="Every node mounts the job's local paths.")] = False,
+) -> None:
+    """Run a job on a cluster, follow its log, and exit as it does."""
+    done = ldlage.submit(job, address=address, overrides=overrides(settings), detach=detach, shared_disk=shared_disk)
+    if detach:
+        print(done.id)
+    raise typer.Exit(done.exit_status or 0)
 
 
 def main() -> None:

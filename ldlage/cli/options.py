@@ -13,6 +13,7 @@ ModelPath = Annotated[str, Argument(help="A model folder, or a run that holds on
 DatasetPath = Annotated[str, Argument(help="A folder that `prepare` wrote.")]
 Candidates = Annotated[int, Option(help="How many of the split's candidates, to measure the spread.")]
 Level = Annotated[float, Option(help="How often the interval must hold.")]
+OtherPeople = Annotated[bool, Option("--other-people", help="IDs that the model knows name others here.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an output file that exists.")]
 ImageIsSubject = Annotated[bool, Option("--image-is-subject", help="No person is in two images.")]
 SkipBad = Annotated[bool, Option("--skip-bad", help="Leave out what is bad, and go on.")]

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 def print_metrics(metrics: dict[str, Any]) -> None:
     raw = "raw_" if metrics["coverage"] is None else ""
-    folds = {f"{fold['candidate']}-{fold['trains_on']}": fold for fold in metrics.get("folds", [])}
+    folds = {fold["name"]: fold for fold in metrics.get("folds", [])}
     images = f"{metrics['n']:,} {'synthetic ' * metrics['synthetic']}test images"
     print(f"\nOn {images}{f', mean of {len(folds)} folds' if folds else ''}:")
     promise = f"{metrics['level'] * 100:g}%"
@@ -24,6 +24,8 @@ def print_metrics(metrics: dict[str, Any]) -> None:
         for name, group in groups.items():
             accuracy = f"{group['n']:>8,}{group['mae']:>7.2f}{group['cs5']:>8.1%}"
             print(f"  {name:<{width}}{accuracy}{group[raw + 'coverage']:>18.1%}{group[raw + 'width']:>7.1f}")
+    if together := metrics.get("together"):
+        print(f"  With a subject's images together, MAE is {together['mae']:.2f} on {together['n']:,} subjects.")
     if spread := metrics.get("spread"):
         print("  Over the candidates, MAE runs from {min:.2f} to {max:.2f}, with SD {sd:.2f}.".format(**spread["mae"]))
     if metrics["synthetic"]:

@@ -1,12 +1,15 @@
-"""`ldlage predict`: predictions as CSV, and as a plot."""
+"""`ldlage predict`: predictions as a table, and as a plot."""
 
 import sys
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 
 from ldlage import console, storage
-from ldlage.data.csv_output import to_csv
 from ldlage.errors import UserError
-from ldlage.models.estimates import Prediction, check_range
-from ldlage.models.model import Model, load
+from ldlage.models.estimates import Prediction
+from ldlage.models.model import load
+from ldlage.serving import batch, tables
+from ldlage.serving.answers import Options
 
 PLOT_FORMATS = (".png", ".svg", ".pdf")
 MOST_PLOTS = 24
@@ -15,59 +18,69 @@ MOST_PLOTS = 24
 def write_predictions(
     model_path: str,
     inputs: list[str],
+    options: Options,
     out: str | None,
-    level: float,
-    between: tuple[float, float] | None,
-    distribution: bool,
     plot: str | None,
     overwrite: bool,
+    address: str | None,
 ) -> None:
-    if between:
-        check_range(*between)
     if plot and storage.suffix(plot) not in PLOT_FORMATS:
         raise UserError(f"End the name after --plot in one of {', '.join(PLOT_FORMATS)}.")
     out, plot = (storage.locate(path) if path else None for path in (out, plot))
-    model = load(model_path)
-    _say_limits(model, level)
-    answers = model.predict(inputs, level)
+    model, tally = load(model_path), _Tally()
+    options.check(model.card)
+    if caveat := model.card.caveat(options.level, options.together):
+        console.say(caveat)
+    if model.card.synthetic:
+        console.say("The model was trained on synthetic walkers: its answers do not hold for real people.")
 
-    bins = range(model.card.architecture.bins if distribution else 0)
-    header = ["source", "age", "std", "lower", "upper", *["probability"] * bool(between), "error"]
+    def before_a_long_job() -> None:
+        if out and not overwrite and storage.exists(out):
+            raise UserError(f"{out} exists. Name another file, or pass --overwrite.")
 
-    def row(answer: Prediction) -> list[object]:
-        years = [_round(value, 2) for value in (answer.age, answer.std, answer.lower, answer.upper)]
-        chance = [_round(answer.probability(*between), 6)] if between else []
-        each_age = [None if answer.distribution is None else _round(answer.distribution[age], 6) for age in bins]
-        return [answer.source, *years, *chance, answer.error, *each_age]
-
-    table = to_csv([*header, *(f"p{age}" for age in bins)], map(row, answers))
+    answers: Iterable[Prediction]
+    if options.together:
+        answers = [model.predict_together(inputs, options.level)]
+    else:
+        answers = batch.stream(model, inputs, options.level, address, before_a_long_job)
+    encode = tables.as_parquet if out and storage.suffix(out) == ".parquet" else tables.as_csv
+    table = encode(tally.count(options.ordered(answers)), options, model.card.architecture.bins)
     if out:
         storage.write_new(out, table, overwrite)
     else:
         sys.stdout.buffer.write(table)
         sys.stdout.flush()
     if plot:
-        _plot([answer for answer in answers if not answer.error], level, plot, overwrite)
-    if failed := [answer for answer in answers if answer.error]:
-        more = f" The error column gives the cause for all {len(failed):,} such inputs." if len(failed) > 1 else ""
-        sys.exit(f"No age for {failed[0].source}: {str(failed[0].error).rstrip('.')}.{more}")
+        _plot(tally, options.level, plot, overwrite)
+    if tally.unfamiliar:
+        console.say(f"Unlike the model's data, and so without an interval: {console.count(tally.unfamiliar, 'input')}.")
+    if failed := tally.first_failure:
+        more = f" The error column gives the cause for all {tally.failed:,} such inputs." * (tally.failed > 1)
+        sys.exit(f"No age for {failed.source}: {str(failed.error).rstrip('.')}.{more}")
 
 
-def _round(value: float | None, digits: int) -> float | None:
-    return None if value is None else round(float(value), digits)
+@dataclass
+class _Tally:
+    answered: int = 0
+    unfamiliar: int = 0
+    failed: int = 0
+    first_answers: list[Prediction] = field(default_factory=list)
+    first_failure: Prediction | None = None
+
+    def count(self, answers: Iterable[Prediction]) -> Iterator[Prediction]:
+        for answer in answers:
+            if answer.error:
+                self.failed, self.first_failure = self.failed + 1, self.first_failure or answer
+            else:
+                self.answered, self.unfamiliar = self.answered + 1, self.unfamiliar + bool(answer.unfamiliar)
+                self.first_answers += [answer][: self.answered <= MOST_PLOTS]
+            yield answer
 
 
-def _say_limits(model: Model, level: float) -> None:
-    if caveat := model.card.caveat(level):
-        console.say(caveat)
-    if model.card.synthetic:
-        console.say("The model was trained on synthetic walkers: its answers do not hold for real people.")
-
-
-def _plot(answers: list[Prediction], level: float, url: str, overwrite: bool) -> None:
+def _plot(tally: _Tally, level: float, url: str, overwrite: bool) -> None:
     from ldlage.reports import plots  # matplotlib takes longer to import than a prediction does
 
-    if len(answers) > MOST_PLOTS:
-        console.say(f"The plot shows the first {MOST_PLOTS} of {len(answers):,} predictions.")
-    if answers:
-        storage.write_new(url, plots.predictions(answers[:MOST_PLOTS], level, storage.suffix(url)[1:]), overwrite)
+    if tally.answered > MOST_PLOTS:
+        console.say(f"The plot shows the first {MOST_PLOTS} of {tally.answered:,} predictions.")
+    if tally.answered:
+        storage.write_new(url, plots.predictions(tally.first_answers, level, storage.suffix(url)[1:]), overwrite)

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -83,6 +84,24 @@ class Dataset:
             images[at : at + len(part)] = part
             at += len(part)
         return images
+
+    def size_of(self, rows: pd.DataFrame) -> int:
+        """Bytes of their pixels."""
+        return len(rows) * math.prod(self.manifest.preprocessing.shape)
+
+    def named_pixels(self, number: int) -> list[tuple[str, np.ndarray]]:
+        """Each row of a shard, by its `source`."""
+        table = self.read(number)
+        return [*zip(table["source"].to_pylist(), as_images(table["pixels"], self.manifest.preprocessing), strict=True)]
+
+    def require_images(self, wanted: Preprocessing) -> None:
+        """As a model takes them."""
+        if self.manifest.preprocessing != wanted:
+            raise UserError(
+                f"The model takes {wanted}, and {self.url} holds {self.manifest.preprocessing}. Prepare it with "
+                f"data.kind={wanted.kind} 'data.size=[{wanted.height},{wanted.width}]' "
+                f"data.color={str(wanted.color).lower()}"
+            )
 
     def take(self, rows: pa.Table) -> pa.Table:
         """`pixels` and `age` at each `place` of one `shard`."""

@@ -5,7 +5,7 @@ import itertools
 import os
 import posixpath
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,7 +16,6 @@ from ldlage.data import pixels, silhouettes
 from ldlage.data.pixels import Preprocessing
 from ldlage.errors import BadInput, UserError
 
-Input = storage.PathLike | bytes | np.ndarray | Image.Image
 SUFFIXES = pixels.SUFFIXES | {".npy"}
 NPY_MAGIC = b"\x93NUMPY"
 DIGITS = re.compile(r"\d+")
@@ -24,10 +23,30 @@ DIGITS = re.compile(r"\d+")
 
 @dataclass(frozen=True)
 class Item:
-    """One image, or one walk. Its content is a URL, the URLs of a walk's frames, or the data itself."""
+    """One image, or one walk. Its content is a URL, a walk's frames (URLs, or files by name), or the data."""
 
     source: str
-    content: str | list[str] | bytes | np.ndarray | Image.Image
+    content: str | list[str] | dict[str, bytes] | bytes | np.ndarray | Image.Image
+
+    @property
+    def url(self) -> str | None:
+        """Of its file, or of its first frame."""
+        first = self.content[0] if isinstance(self.content, list) else self.content
+        return first if isinstance(first, str) else None
+
+    def stated_pixels(self) -> int:
+        """Over all its frames, by their headers; 0 for one that will be refused unread. For content in memory."""
+        if isinstance(self.content, dict):
+            return sum(Item(name, data).stated_pixels() for name, data in self.content.items())
+        if not isinstance(self.content, bytes):
+            return 0  # an array is no larger than the bytes that it came from
+        try:
+            with pixels.decoding():
+                image = pixels.open_image(self.content)
+                area = image.width * image.height
+                return area * min(getattr(image, "n_frames", 1), silhouettes.MAX_FRAMES) * (area <= pixels.MAX_PIXELS)
+        except BadInput:
+            return 0
 
     def pixels(self, to: Preprocessing) -> np.ndarray:
         picture = self._open()
@@ -50,7 +69,10 @@ class Item:
     def _open(self) -> Image.Image | Iterator[tuple[float, np.ndarray]]:
         content = self.content
         if isinstance(content, list):
-            return _folder_frames(content)
+            return _folder_frames(content, _grey)
+        if isinstance(content, dict):
+            files = content
+            return _masks(_folder_frames([*files], lambda name: _grey(files[name])))
         if isinstance(content, str):
             content = storage.read(content, pixels.MAX_FILE_BYTES)
         if isinstance(content, bytes):
@@ -64,19 +86,35 @@ class Item:
         return _masks(_animation_frames(content)) if animated else content
 
 
+Input = storage.PathLike | bytes | np.ndarray | Image.Image
+
+
+def as_list(inputs: Input | Iterable[Input]) -> Iterable[Input]:
+    return [inputs] if isinstance(inputs, str | os.PathLike | bytes | np.ndarray | Image.Image) else inputs
+
+
 def expand(inputs: Input | Iterable[Input], walks: bool) -> Iterator[Item]:
     """A folder or a stack is its images, one by one; with `walks`, one that holds silhouettes is a single item."""
     storage.begin_job(object())
-    single = isinstance(inputs, str | os.PathLike | bytes | np.ndarray | Image.Image)
-    for position, given in enumerate([inputs] if single else inputs):  # type: ignore[arg-type]
+    for position, given in enumerate(as_list(inputs)):
         if isinstance(given, str | os.PathLike):
             yield from _expand_path(os.fspath(given), walks)
         elif isinstance(given, np.ndarray):
-            yield from _expand_array("" if single else str(position), given, walks)
-        elif isinstance(given, bytes | Image.Image):
+            yield from _expand_array("" if given is inputs else str(position), given, walks)
+        elif isinstance(given, bytes):
+            yield from expand_file(str(position), given, walks)
+        elif isinstance(given, Image.Image):
             yield Item(str(position), given)
         else:
             raise UserError(f"Input {position} is a {type(given).__name__}. Give a path, bytes, array or PIL image.")
+
+
+def expand_file(source: str, data: bytes, walks: bool) -> Iterator[Item]:
+    try:
+        array = _load_array(data) if data.startswith(NPY_MAGIC) else None
+    except BadInput:
+        array = None  # it fails again in its turn, as one item among the others
+    return iter([Item(source, data)]) if array is None else _expand_array(source, array, walks)
 
 
 def _expand_array(source: str, array: np.ndarray, walks: bool) -> Iterator[Item]:
@@ -92,9 +130,9 @@ def _expand_path(source: str, walks: bool) -> Iterator[Item]:
         source = url = f"zip://::{url}"
     if storage.suffix(url) == ".npy":
         try:
-            yield from _expand_array(source, _load_array(storage.read(url, pixels.MAX_FILE_BYTES)), walks)
+            yield from expand_file(source, storage.read(url, pixels.MAX_FILE_BYTES), walks)
         except BadInput:
-            yield Item(source, url)  # fails again in its turn, as one item among the others
+            yield Item(source, url)
     elif storage.is_folder(url):
         folders = by_folder(images(storage.files(url)))
         if not folders:
@@ -150,13 +188,15 @@ def _is_stack(array: np.ndarray) -> bool:
 def _load_array(data: bytes) -> np.ndarray:
     try:
         return np.lib.format.read_array(io.BytesIO(data), allow_pickle=False)
-    except (ValueError, MemoryError) as error:
+    except Exception as error:  # NumPy parses the header as Python, which can fail in many ways
         raise BadInput(f"not a readable .npy array: {error}") from error
 
 
-def _grey(frame: str | np.ndarray) -> np.ndarray:
+def _grey(frame: str | bytes | np.ndarray) -> np.ndarray:
     if isinstance(frame, str):
-        return np.asarray(pixels.flatten(pixels.open_image(storage.read(frame, pixels.MAX_FILE_BYTES))))
+        frame = storage.read(frame, pixels.MAX_FILE_BYTES)
+    if isinstance(frame, bytes):
+        return np.asarray(pixels.flatten(pixels.open_image(frame)))
     if frame.dtype == np.uint8 and frame.ndim == 2 and 0 < frame.size <= pixels.MAX_PIXELS:
         return frame
     return np.asarray(pixels.flatten(pixels.from_array(frame)))
@@ -195,14 +235,14 @@ def _numbered(urls: Sequence[str]) -> list[tuple[list[int], str]]:
     return sorted(largest)
 
 
-def _folder_frames(urls: Sequence[str]) -> Iterator[tuple[float, np.ndarray]]:
+def _folder_frames(urls: Sequence[str], grey: Callable[[str], np.ndarray]) -> Iterator[tuple[float, np.ndarray]]:
     frames = _numbered(urls)
     times = [numbers[-1] if numbers else 0 for numbers, _ in frames]
     if any(later <= earlier for earlier, later in itertools.pairwise(times)):
         times = list(range(len(frames)))
     for time, (_, url) in zip(times, frames, strict=True):
         try:
-            yield time, _grey(url)
+            yield time, grey(url)
         except BadInput as error:
             raise BadInput(f"frame {url}: {error}") from error
 

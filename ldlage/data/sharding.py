@@ -53,9 +53,10 @@ class WriteShard:
                 return None, str(error)
             return dataset.image_digest(images[at]), None
 
-        in_bucket = not storage.is_local(self.root) and "::" not in self.root
         with ThreadPoolExecutor(DOWNLOADS) as pool:
-            digests, errors = zip(*(pool.map if in_bucket else map)(decode, range(len(rows))), strict=True)
+            digests, errors = zip(
+                *(pool.map if storage.in_bucket(self.root) else map)(decode, range(len(rows))), strict=True
+            )
         answer = pa.table({"digest": pa.array(digests, pa.string()), "error": pa.array(errors, pa.string())})
         if self.folder:
             shard = rows.drop_columns(["frames", "shard"]).append_column("digest", answer["digest"])

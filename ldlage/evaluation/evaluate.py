@@ -13,8 +13,12 @@ from ldlage.data.dataset import Dataset
 from ldlage.errors import UserError
 from ldlage.evaluation import metrics
 from ldlage.evaluation.results import Results
+from ldlage.evaluation.visits import visits
 from ldlage.models.calibration import DEFAULT_LEVEL
+from ldlage.models.card import Card
+from ldlage.models.estimates import Estimates, Outputs
 from ldlage.models.model import Model, load
+from ldlage.models.seen import Seen
 from ldlage.reports.evaluation_page import render
 
 
@@ -35,7 +39,7 @@ def evaluate(
     report = resolve(None, overrides, ["report"]).report
     loaded, data, folder = load(model), Dataset.open(dataset), storage.locate(out)
     loaded.card.check_level(level)
-    _require_match(loaded, data)
+    require_match(loaded.card, data)
     index = data.index()
     rows = index if all_sides else index[index["side"] == "test"]
     if rows.empty:
@@ -56,10 +60,7 @@ def assess(
     leakage: str | None = None,
 ) -> dict[str, Any]:
     """`leakage` describes a split that the user lets leak: its seen subjects then stay in, and it marks the results."""
-    seen = model.seen()
-    known = np.array(seen.knows_images(rows["digest"]))
-    if data.manifest.has_subject_ids and not other_people and not leakage:
-        known |= seen.knows_subjects(rows["subject"])
+    known = seen_in(model.seen().of_images() if other_people or leakage else model.seen(), data, rows)
     if known.all():
         raise UserError(
             f"The model has seen all of these subjects or images in {data.url}, so none can test it. "
@@ -76,7 +77,8 @@ def assess(
                 done += len(pixels)
                 show(done / len(rows), f"{done:,} of {len(rows):,}")
 
-        found = model.estimate(shards())
+        outputs = model.outputs(shards())
+    found = Estimates.of(outputs.logits, model.card.calibration)
     scores = metrics.row_scores(found, rows["age"].to_numpy(), model.card.calibration, level)
     synthetic = data.manifest.synthetic
     summary = {
@@ -87,9 +89,11 @@ def assess(
         "level": level,
         "leakage": leakage,
         "left_out_as_seen": int(known.sum()),
+        "unfamiliar": None if outputs.unfamiliar is None else int(outputs.unfamiliar.sum()),
         **metrics.breakdown(scores, rows, data.manifest.attributes),
+        "together": _together(model.card, rows, outputs, level),
     }
-    results = Results(model.card, data, rows, found, level, summary)
+    results = Results(model.card, data, rows, outputs, found, level, summary)
     storage.write(storage.join(folder, "predictions.csv"), frame_to_csv(results.table()))
     storage.write(storage.join(folder, "report.html"), render(results, report.images or bool(synthetic)).encode())
     storage.write_json(storage.join(folder, "metrics.json"), summary)
@@ -98,13 +102,23 @@ def assess(
     return summary
 
 
-def _require_match(model: Model, data: Dataset) -> None:
-    wanted, bins = model.card.preprocessing, model.card.architecture.bins
-    if data.manifest.preprocessing != wanted:
-        raise UserError(
-            f"The model takes {wanted}, and {data.url} holds {data.manifest.preprocessing}. Prepare it with "
-            f"data.kind={wanted.kind} 'data.size=[{wanted.height},{wanted.width}]' "
-            f"data.color={str(wanted.color).lower()}"
-        )
+def _together(card: Card, rows: pd.DataFrame, outputs: Outputs, level: float) -> dict[str, Any] | None:
+    """The metrics of one answer for each subject who has several images at one age."""
+    several, groups, ages = visits(rows)
+    if not len(ages):
+        return None
+    calibration = card.calibration_together
+    calibration = calibration if calibration and calibration.supports(level) else None
+    found = Estimates.of(outputs[rows.index.get_indexer(several.index)].pooled(groups).logits, calibration)
+    return metrics.summarise(metrics.row_scores(found, ages, calibration, level), np.arange(len(ages)))
+
+
+def seen_in(seen: Seen, data: Dataset, rows: pd.DataFrame) -> np.ndarray:
+    return (seen if data.manifest.has_subject_ids else seen.of_images()).knows(rows)
+
+
+def require_match(card: Card, data: Dataset) -> None:
+    data.require_images(card.preprocessing)
+    bins = card.architecture.bins
     if data.manifest.age_range[1] > bins - 1:
         raise UserError(f"{data.url} has ages past the model's last bin. Prepare it with data.max_age={bins - 1}.")

@@ -11,7 +11,7 @@ from ldlage.data.dataset import Dataset
 from ldlage.evaluation.metrics import covers
 from ldlage.models.calibration import raw_interval
 from ldlage.models.card import Card
-from ldlage.models.estimates import Estimates
+from ldlage.models.estimates import Estimates, Outputs
 
 
 @dataclass(frozen=True)
@@ -19,6 +19,7 @@ class Results:
     card: Card
     data: Dataset
     rows: pd.DataFrame
+    outputs: Outputs
     found: Estimates
     level: float
     metrics: dict[str, Any]
@@ -41,20 +42,28 @@ class Results:
 
     def table(self) -> pd.DataFrame:
         """predictions.csv, which begins as the output of `predict` does."""
-        lower, upper = self.interval(self.level) if self.card.calibration else (None, None)
+        lower, upper = (
+            map(self.outputs.unless_unfamiliar, self.interval(self.level)) if self.card.calibration else (None, None)
+        )
         answers = {"age": self.found.age.round(2), "std": self.found.std.round(2), "lower": lower, "upper": upper}
         labels = self.rows[["subject", *self.data.manifest.attributes]]
-        return self.rows[["source"]].assign(**answers, true_age=self.ages).join(labels).sort_values("source")
+        table = self.rows[["source"]].assign(**answers, true_age=self.ages).join(labels)
+        return table.assign(unfamiliar=self.outputs.unfamiliar).sort_values("source")
 
     def notes(self) -> list[str]:
         """What a reader of the figures must know."""
-        youngest, oldest = self.card.age_range
+        youngest, oldest = self.card.calibration_ages or self.card.age_range
         notes = [self.metrics["leakage"], self.card.caveat(self.level)]
         if seen := self.metrics["left_out_as_seen"]:
             notes.append(f"Left out, because the model has seen their subject or image: {seen:,} of the images.")
+        if flagged := self.metrics["unfamiliar"]:
+            notes.append(
+                f"Unfamiliar, so that `predict` gives them no interval: {flagged:,} of the test images "
+                f"({flagged / len(self.rows):.1%}; about 1% is usual). They count in every figure."
+            )
         if outside := int(np.sum((self.ages < youngest - 1) | (self.ages > oldest + 1))):
             notes.append(
-                f"Outside the training ages, {youngest:g} to {oldest:g}, where no interval is promised: "
+                f"Outside the ages that the model knows, {youngest:g} to {oldest:g}, where no interval is promised: "
                 f"{outside:,} of the test images. They count in every figure."
             )
         return [note for note in notes if note]

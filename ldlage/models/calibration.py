@@ -96,12 +96,16 @@ class Calibration(BaseModel):
             f"it holds over ages {' and '.join(merged)} taken together."
         )
 
-    def interval(self, p: np.ndarray, age: np.ndarray, level: float) -> tuple[np.ndarray, np.ndarray]:
-        thresholds = np.empty(len(self.scores))
+    def thresholds(self, level: float) -> np.ndarray:
+        """For each age group."""
+        found = np.empty(len(self.scores))
         for pool in self.pools(level):
             scores = np.sort(np.concatenate([self.scores[group] for group in pool]))
-            thresholds[pool] = scores[_rank(len(scores), level) - 1]
-        return span(bin_scores(p) <= thresholds[age_group(np.arange(p.shape[1]))], age)
+            found[pool] = scores[_rank(len(scores), level) - 1]
+        return found
+
+    def interval(self, p: np.ndarray, age: np.ndarray, level: float) -> tuple[np.ndarray, np.ndarray]:
+        return span(bin_scores(p) <= self.thresholds(level)[age_group(np.arange(p.shape[1]))], age)
 
 
 def _rank(subjects: int, level: float) -> int:

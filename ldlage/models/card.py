@@ -1,6 +1,7 @@
 """model.json: all that a model is, apart from its weights."""
 
 import hashlib
+from functools import cached_property
 from typing import Any
 
 from pydantic import BaseModel
@@ -8,12 +9,14 @@ from pydantic import BaseModel
 from ldlage.data.pixels import Preprocessing
 from ldlage.models.calibration import Calibration, check_level
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # version 1 has none of the fields that have defaults
 
 
 class Architecture(BaseModel):
     name: str
     bins: int
+    members: int = 1
+    mirror: bool = False
 
 
 class Epoch(BaseModel):
@@ -29,6 +32,10 @@ class Card(BaseModel):
     architecture: Architecture
     preprocessing: Preprocessing
     calibration: Calibration | None
+    calibration_together: Calibration | None = None  # for several images of one person
+    calibration_ages: tuple[float, float] | None = None  # if it was calibrated on other data than it trained on
+    familiarity_sha256: str | None = None
+    made_from: str | None = None  # the model that was fine-tuned or calibrated into this one
     age_range: tuple[float, float]  # of the training images
     synthetic: bool  # whether those were
     subjects: dict[str, int]  # in training, validation and calibration
@@ -37,17 +44,24 @@ class Card(BaseModel):
     epoch: int  # that the weights are from
     history: list[Epoch]
 
-    @property
+    @cached_property
     def id(self) -> str:
         """The same for two models only if they give the same answers."""
-        answers = self.model_dump_json(include={"weights_sha256", "architecture", "preprocessing", "calibration"})
+        fields = {"weights_sha256", "architecture", "preprocessing", "calibration", "calibration_together"}
+        answers = self.model_dump_json(include=fields | {"familiarity_sha256"}, exclude_defaults=True)
         return hashlib.sha256(answers.encode()).hexdigest()[:12]
 
-    def check_level(self, level: float) -> None:
-        (self.calibration.pools if self.calibration else check_level)(level)
+    def changed(self, **fields: Any) -> "Card":
+        return Card(**{name: getattr(self, name) for name in Card.model_fields} | fields)
 
-    def caveat(self, level: float) -> str | None:
+    def check_level(self, level: float, together: bool = False) -> None:
+        calibration = self.calibration_together if together else self.calibration
+        (calibration.pools if calibration else check_level)(level)
+
+    def caveat(self, level: float, together: bool = False) -> str | None:
         """Where the intervals promise less than usual."""
-        return (
-            self.calibration.caveat(level) if self.calibration else "The model is uncalibrated: it gives no intervals."
-        )
+        if calibration := self.calibration_together if together else self.calibration:
+            return calibration.caveat(level)
+        if self.calibration:
+            return "The model gives no interval for images together: too few calibration subjects had several."
+        return "The model is uncalibrated: it gives no intervals."

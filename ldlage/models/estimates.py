@@ -10,6 +10,27 @@ from ldlage.models.calibration import Calibration, log_softmax
 
 
 @dataclass(frozen=True)
+class Outputs:
+    """What a model sees in N images."""
+
+    logits: np.ndarray  # (N, K)
+    unfamiliar: np.ndarray | None  # (N,) bool, unless the model cannot tell
+
+    def __getitem__(self, rows: slice | np.ndarray) -> "Outputs":
+        return Outputs(self.logits[rows], None if self.unfamiliar is None else self.unfamiliar[rows])
+
+    def pooled(self, groups: np.ndarray) -> "Outputs":
+        """One row for each group from 0: the mean of its distributions, and unfamiliar if any of its images is."""
+        np.add.at(total := np.zeros((groups.max() + 1, self.logits.shape[1])), groups, np.exp(log_softmax(self.logits)))
+        flags = None if self.unfamiliar is None else np.bincount(groups, self.unfamiliar) > 0
+        return Outputs(np.log(total + 1e-300), flags)
+
+    def unless_unfamiliar(self, bounds: np.ndarray) -> list[float | None]:
+        """No interval holds there."""
+        return (bounds if self.unfamiliar is None else np.where(self.unfamiliar, np.array(None), bounds)).tolist()
+
+
+@dataclass(frozen=True)
 class Estimates:
     """For N images at once."""
 
@@ -29,7 +50,7 @@ class Estimates:
 
 @dataclass(frozen=True)
 class Prediction:
-    """For one input. With an `error` there is nothing else; an uncalibrated model gives no `lower` or `upper`."""
+    """For one input. With an `error` there is nothing else; `lower` and `upper` need a calibrated model."""
 
     source: str
     age: float | None = None
@@ -38,6 +59,7 @@ class Prediction:
     upper: float | None = None
     distribution: np.ndarray | None = None  # the probability of each age from 0
     error: str | None = None
+    unfamiliar: bool | None = None  # unlike the data that the model knows; it then has no `lower` or `upper`
 
     def probability(self, youngest: float, oldest: float) -> float | None:
         """That the age, to the nearest year, is in this range, both ends included."""

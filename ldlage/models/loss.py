@@ -17,6 +17,11 @@ def label_distribution(ages: Tensor, bins: int, sigma: Scalar) -> Tensor:
     return (-((k - ages[:, None]) ** 2) / (2 * sigma**2)).log_softmax(1)
 
 
+def sigma_at(ages: Tensor, sigma: Scalar, growth: Scalar) -> Tensor:
+    """Beyond the paper, whose growth is 0: labels spread more with age, and by `sigma` at 30. (N,) -> (N, 1)."""
+    return sigma * ((ages[:, None] + 1) / 31) ** growth
+
+
 def kl_loss(log_label: Tensor, log_estimate: Tensor) -> Tensor:
     """Eq. 5: the mean over i of sum_k p[i, k] ln(p[i, k] / p_hat[i, k]). (N, K), (N, K) -> ()."""
     return (log_label.exp() * (log_label - log_estimate)).sum(1).mean()

@@ -1,10 +1,15 @@
 """The networks. Each maps images (N, C, H, W), from 0 to 1, to logits (N, K), one for each age."""
 
 import itertools
+import math
+from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+
+from ldlage.errors import UserError
+from ldlage.models import backbones
 
 Shape = tuple[int, int, int]  # height, width, channels
 
@@ -67,13 +72,35 @@ def _downsample(inputs: int, outputs: int, kernel: int, stride: int) -> nn.Seque
     return nn.Sequential(conv, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
 
 
+class Average(nn.Module):
+    """The mean of several networks' distributions; with `mirror`, over each image and its mirror image too."""
+
+    def __init__(self, members: Sequence[nn.Module], mirror: bool) -> None:
+        super().__init__()
+        self.members, self.mirror = nn.ModuleList(members), mirror
+
+    def forward(self, x: Tensor) -> Tensor:
+        views = (x, x.flip(3)) if self.mirror else (x,)
+        each = torch.stack([member(view).float().log_softmax(1) for member in self.members for view in views])
+        return each.logsumexp(0) - math.log(len(views) * len(self.members))
+
+
 NETWORKS = {"compact": Compact, "geinet": GEINet}
 
 
-def build(name: str, shape: Shape, bins: int, seed: int = 0) -> nn.Module:
+def check(name: str) -> None:
+    if name.startswith(backbones.PREFIX):
+        backbones.describe(name)
+    elif name not in NETWORKS:
+        raise UserError(f"The model needs the network {name!r}, which this ldlage lacks. Upgrade ldlage.")
+
+
+def build(name: str, shape: Shape, bins: int, seed: int = 0, pretrained: bool = False) -> nn.Module:
+    check(name)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
-        return NETWORKS[name](shape, bins).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        network = NETWORKS[name](shape, bins) if name in NETWORKS else backbones.Backbone(name, shape, bins, pretrained)
+    return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
 def as_input(pixels: Tensor) -> Tensor:
@@ -81,11 +108,15 @@ def as_input(pixels: Tensor) -> Tensor:
     return pixels.permute(0, 3, 1, 2) / 255
 
 
+def in_batches(pixels: Tensor, device: torch.device) -> Sequence[Tensor]:
+    budget = 2**19 if device.type == "cpu" else 2**23  # pixels in a batch: on a CPU, activations stay in its cache
+    return pixels.split(max(1, budget // (pixels.shape[1] * pixels.shape[2])))
+
+
 @torch.inference_mode()
 def logits(network: nn.Module, pixels: Tensor) -> Tensor:
     """(N, H, W, C) uint8 anywhere -> (N, K) on the CPU, from the network in evaluation mode."""
     device = next(network.parameters()).device
-    budget = 2**19 if device.type == "cpu" else 2**23  # pixels in a batch: on a CPU, activations stay in its cache
-    batches = pixels.split(max(1, budget // (pixels.shape[1] * pixels.shape[2])))
-    network.eval()
-    return torch.cat([network(as_input(batch.to(device))) for batch in batches]).cpu()
+    if network.training:
+        network.eval()
+    return torch.cat([network(as_input(batch.to(device))) for batch in in_batches(pixels, device)]).cpu()

@@ -3,23 +3,38 @@
 import hashlib
 import secrets
 from collections.abc import Iterable
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
+import numpy as np
 from pydantic import BaseModel
 
 from ldlage.data.subjects import subject_key
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 
 class Seen(BaseModel):
-    salt: str
-    subjects: list[str]
-    images: list[str]
+    salt: str = ""
+    subjects: list[str] = []
+    images: list[str] = []
 
-    @classmethod
-    def of(cls, subjects: Iterable[str], digests: Iterable[str]) -> Self:
-        salt = secrets.token_hex(16)
-        keys = map(subject_key, subjects)
-        return cls(salt=salt, subjects=sorted(set(_hashes(salt, keys))), images=sorted(set(_hashes(salt, digests))))
+    def adding(self, subjects: Iterable[str], digests: Iterable[str]) -> Self:
+        """A model that is made from another has seen what that one has, so it keeps the salt."""
+        salt = self.salt or secrets.token_hex(16)
+        return type(self)(
+            salt=salt,
+            subjects=sorted({*self.subjects, *_hashes(salt, map(subject_key, subjects))}),
+            images=sorted({*self.images, *_hashes(salt, digests)}),
+        )
+
+    def of_images(self) -> Self:
+        """For data whose IDs name other people."""
+        return self.model_copy(update={"subjects": []})
+
+    def knows(self, rows: "pd.DataFrame") -> np.ndarray:
+        """For rows of a data set's index."""
+        return np.logical_or(self.knows_subjects(rows["subject"]), self.knows_images(rows["digest"]))
 
     def knows_subjects(self, subjects: Iterable[str]) -> list[bool]:
         return list(map(set(self.subjects).__contains__, _hashes(self.salt, map(subject_key, subjects))))

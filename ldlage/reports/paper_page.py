@@ -56,9 +56,9 @@ def _spread(comparison: Comparison) -> Figure:
         by_age = points.groupby(points["age"] // 5)
         ages, errors = by_age["age"].median(), by_age["error"].agg(lambda error: np.sqrt(np.mean(error**2)))
         axes.plot(ages, by_age["std"].median(), "o-", ms=3, color=color, label=title)
-        axes.plot(ages, errors, ":", lw=1, color=color, label="Its actual error (root mean square)")
+        axes.plot(ages, errors, ":", lw=1, color=color, label="Its error")
     axes.set(xlim=0, ylim=0, xlabel="True age (years)", ylabel="Standard deviation (years)")
-    axes.legend(loc="upper left")
+    figure.legend(loc="outside upper center", ncols=2)
     return figure
 
 

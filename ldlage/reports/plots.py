@@ -53,7 +53,11 @@ def distribution(axes: Axes, answer: Prediction, interval_name: str, true_age: f
 
 
 def in_words(answer: Prediction) -> str:
-    return f"{answer.age:.1f}" + ("" if answer.lower is None else f" ({answer.lower:g} to {answer.upper:g})")
+    return (
+        f"{answer.age:.1f}"
+        + " (unfamiliar input)" * bool(answer.unfamiliar)
+        + ("" if answer.lower is None else f" ({answer.lower:g} to {answer.upper:g})")
+    )
 
 
 def legend_above(figure: Figure, axes: Axes) -> None:

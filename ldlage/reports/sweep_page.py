@@ -91,13 +91,15 @@ def _panel(axes: Axes, table: pd.DataFrame, key: str, dimension: Any) -> None:
         axes.set_xscale("log")
         axes.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
         axes.xaxis.set(major_formatter=FormatStrFormatter("%g"), minor_formatter=NullFormatter())
-    for label, chosen, look in (
-        ("Stopped early", table["state"] == "stopped", {"marker": "x", "color": GREY, "s": 18}),
-        ("Finished", table["state"] == "finished", {"color": BLUE, "s": 22}),
-        ("Winner", table["rank"].fillna(0) == 1, {"color": ORANGE, "s": 34}),
+    if (unfinished := table["state"].isin(["stopped", "diverged"])).any():
+        top = {"transform": axes.get_xaxis_transform(), "clip_on": False}
+        axes.plot(x[unfinished], [1] * unfinished.sum(), "x", ms=4, color=GREY, label="Stopped or diverged", **top)
+    for label, chosen, color in (
+        ("Finished", table["state"] == "finished", BLUE),
+        ("Winner", table["rank"] == 1, ORANGE),
     ):
-        if chosen.any():
-            axes.scatter(x[chosen], table["validation_mae"][chosen], label=label, **look)
+        axes.plot(x[chosen], table["validation_mae"][chosen], "o", ms=5, color=color, label=label)
+    axes.margins(y=0.15)
 
 
 def _curves(sweep: Sweep) -> Figure:

@@ -10,10 +10,11 @@ from ldlage.errors import UserError
 LEAST_CALIBRATION = 9  # subjects: fewer cannot support a 90% interval
 # Where identical images fall into several roles, the copies in the role that comes first here stay.
 ROLES = ("test", "calibration", "validation", "train")
+REPEATS = "repeats"  # a calibration subject's other images
 
 
-def roles(index: pd.DataFrame, holdout: Holdout) -> pd.Series:
-    """For each row, one of ROLES, or `unused`. Calibration uses one image of each subject, as its guarantee needs."""
+def roles(index: pd.DataFrame, holdout: Holdout, least_training: int = 2) -> pd.Series:
+    """For each row, one of ROLES, REPEATS or `unused`. Calibration uses one image a subject, as its guarantee needs."""
     subjects = shuffled(index["subject"][index["side"] == "train"], "holdout", holdout.seed)
     calibrating = _count(holdout.calibration, len(subjects), default=1 / 5, least=LEAST_CALIBRATION, most=3000)
     validating = _count(holdout.validation, len(subjects), default=1 / 15, least=2, most=1000)
@@ -26,10 +27,11 @@ def roles(index: pd.DataFrame, holdout: Holdout) -> pd.Series:
     rank = role.map(ROLES.index)
     role[rank > rank.groupby(index["digest"]).transform("min")] = "unused"
     drawn = index[role == "calibration"].sort_values("digest", key=lambda d: d.map(lambda x: lot("image", 0, x)))
-    role[drawn.index[drawn["subject"].duplicated() | drawn["digest"].duplicated()]] = "unused"
+    role[drawn.index[drawn["subject"].duplicated()]] = REPEATS
+    role[drawn.index[drawn["digest"].duplicated()]] = "unused"
 
     kept = role.value_counts()
-    enough = kept.get("train", 0) >= 2 and (kept.get("validation", 0) or not validating)
+    enough = kept.get("train", 0) >= least_training and (kept.get("validation", 0) or not validating)
     if not enough or (calibrating and kept.get("calibration", 0) < LEAST_CALIBRATION):
         raise UserError(
             f"The training side has {len(subjects)} subjects: too few to train with {validating} held out for "
@@ -39,9 +41,9 @@ def roles(index: pd.DataFrame, holdout: Holdout) -> pd.Series:
     return role
 
 
-def by_role(index: pd.DataFrame, holdout: Holdout) -> dict[str, pd.DataFrame]:
-    role = roles(index, holdout)
-    return {name: index[role == name] for name in ROLES}
+def by_role(index: pd.DataFrame, holdout: Holdout, least_training: int = 2) -> dict[str, pd.DataFrame]:
+    role = roles(index, holdout, least_training)
+    return {name: index[role == name] for name in (*ROLES, REPEATS)}
 
 
 def _count(share: float | None, subjects: int, default: float, least: int, most: int) -> int:

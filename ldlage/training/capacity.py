@@ -44,12 +44,12 @@ class Capacity:
 
     @property
     def cpus_a_gpu(self) -> int:
-        return int(min(MOST_CPUS_A_GPU, *(node.get("CPU", 0) // node["GPU"] for node in self.nodes)))
+        return int(min(node.get("CPU", 0) // node["GPU"] for node in self.nodes))
 
     def cpus_each(self, workers: int) -> int:
         """With so many workers at once: the CPUs beside a GPU, or else the largest equal share."""
         if self.on_gpu:
-            return self.cpus_a_gpu
+            return min(MOST_CPUS_A_GPU, self.cpus_a_gpu)
         cpus = [int(node["CPU"]) for node in self.nodes]
         return max(n for n in range(1, max(cpus) + 1) if sum(cpu // n for cpu in cpus) >= workers)
 

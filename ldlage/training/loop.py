@@ -52,11 +52,16 @@ class Job:
     plan: Plan
     checkpoints: Checkpoints
     regress_from: float | None = None  # for the paper's regression baseline: one output, which starts at this age
+    start_from: Callable[[], dict[str, Tensor]] | None = None  # gives the weights to fine-tune
 
     def network(self) -> nn.Module:
         """With its first weights."""
         model, outputs = self.settings.model, self.settings.model.bins if self.regress_from is None else 1
-        network = networks.build(model.name, self.preprocessing.shape, outputs, self.settings.train.seed)
+        network = networks.build(
+            model.name, self.preprocessing.shape, outputs, self.settings.train.seed, model.pretrained
+        )
+        if self.start_from:
+            network.load_state_dict(self.start_from())
         if self.regress_from is not None:
             nn.init.constant_([*network.parameters()][-1], self.regress_from)
         return network
@@ -84,8 +89,9 @@ class Loop:
         loss, train = job.settings.loss, job.settings.train
         self.steps = train.epochs * job.plan.steps
         share = job.plan.share(rank) / job.plan.batch_size
+        terms = [loss.sigma, loss.sigma_growth, share * loss.kl_weight, share * loss.mae_weight]
         self.network: nn.Module = job.network().to(device)
-        self._terms: Tensor = torch.tensor([loss.sigma, share * loss.kl_weight, share * loss.mae_weight], device=device)
+        self._terms: Tensor = torch.tensor(terms, device=device)
         self._step: Step | None = None
         if after and after.job.step_key == job.step_key:  # a compiled step reads these very tensors
             after.network.load_state_dict(self.network.state_dict())

@@ -23,7 +23,7 @@ def monitor(run: str, epochs: int) -> Iterator[Callable[[list[Event]], None]]:
             if statuses := [event for event in events if isinstance(event, Status)]:
                 show(statuses[-1].done, _line(statuses[-1], epochs))
             if ended := [event for event in events if isinstance(event, Epoch)]:
-                _to_tensorboard(run, ended)
+                to_tensorboard(run, ended)
 
         yield handle
 
@@ -34,7 +34,7 @@ def _line(status: Status, epochs: int) -> str:
     return f"epoch {status.epoch}/{epochs}  loss {status.loss:.2f}{mae}  {pace}"
 
 
-def _to_tensorboard(run: str, epochs: list[Epoch]) -> None:
+def to_tensorboard(run: str, epochs: list[Epoch]) -> None:
     """A new file each time, since an object in a bucket cannot grow. TensorBoard reads them in order of name."""
     with tempfile.TemporaryDirectory() as scratch:
         with SummaryWriter(scratch) as writer:

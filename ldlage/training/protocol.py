@@ -1,4 +1,4 @@
-"""The subsetting paper's protocol: train on S1 and test on all else, then the same with S2."""
+"""A run's folds: the data set's own sides, K folds by subject, or the subsetting paper's S1 and S2."""
 
 import statistics
 from collections.abc import Sequence
@@ -9,6 +9,7 @@ import pandas as pd
 
 from ldlage import console, storage
 from ldlage.data.dataset import Dataset, digest
+from ldlage.data.subjects import shuffled
 from ldlage.errors import UserError
 from ldlage.splits import assignment, audit
 from ldlage.splits.population import stratify
@@ -18,18 +19,44 @@ AVERAGED = ("n", "mae", "cs1", "cs5", "cs10", "nll", "crps", "coverage", "width"
 
 @dataclass(frozen=True)
 class Fold:
-    candidate: int
-    trains_on: str
-    index: pd.DataFrame  # the data set's, with this fold's `side` and each row's `stratum`
+    name: str  # empty for the data set's own sides
+    index: pd.DataFrame  # the data set's, with this fold's `side` and perhaps each row's `stratum`
     fingerprint: str  # of the data and those sides
-    leakage: str | None
-
-    @property
-    def name(self) -> str:
-        return f"{self.candidate}-{self.trains_on}"
+    candidate: int = 1
+    trains_on: str = ""
+    leakage: str | None = None
 
 
-def folds(data: Dataset, index: pd.DataFrame, split: str, candidates: int, allow_leakage: bool) -> list[Fold]:
+def plan(
+    data: Dataset, split: storage.PathLike | None, candidates: int, allow_leakage: bool, folds: int | None
+) -> list[Fold]:
+    if split is None and (candidates != 1 or allow_leakage):
+        raise UserError("--candidates and --allow-leakage go with --split.")
+    if split is not None and folds is not None:
+        raise UserError("Give --split or --folds, not both.")
+    if split is not None:
+        return _subsets(data, data.index(), storage.locate(split), candidates, allow_leakage)
+    return [Fold("", data.index(), data.manifest.fingerprint)] if folds is None else _k_folds(data, data.index(), folds)
+
+
+def _k_folds(data: Dataset, index: pd.DataFrame, count: int) -> list[Fold]:
+    """Every subject of both sides is tested once. They are dealt in order of age, so that the folds are alike."""
+    ages = index.groupby("subject")["age"].mean()
+    if not 2 <= count <= len(ages):
+        raise UserError(f"--folds must be from 2 to the number of subjects, {len(ages):,}.")
+    dealt = ages[shuffled(ages.index, "folds", 0)].sort_values(kind="stable").index
+    fold = index["subject"].map({subject: place % count + 1 for place, subject in enumerate(dealt)})
+    return [
+        Fold(str(n), *_with_sides(data, index, fold != n), trains_on=f"all but part {n}") for n in range(1, count + 1)
+    ]
+
+
+def _with_sides(data: Dataset, rows: pd.DataFrame, trains: pd.Series) -> tuple[pd.DataFrame, str]:
+    sides = trains.map({True: "train", False: "test"})
+    return rows.assign(side=sides), digest([data.manifest.fingerprint, sides.to_dict()])
+
+
+def _subsets(data: Dataset, index: pd.DataFrame, split: str, candidates: int, allow_leakage: bool) -> list[Fold]:
     """`split` is a folder from `ldlage split`, or one table with S1 and S2 in its column of sides."""
     if storage.is_folder(split):
         summary = assignment.read_summary(split)
@@ -55,9 +82,8 @@ def folds(data: Dataset, index: pd.DataFrame, split: str, candidates: int, allow
         labels = said.drop(columns="subject", errors="ignore").combine_first(rows)
         stratify(labels, [name for name in strata if name in labels])
         for subset in ("S1", "S2"):
-            sides = (rows["side"] == subset).map({True: "train", False: "test"})
-            fold = rows.assign(side=sides, stratum=labels["stratum"])
-            found.append(Fold(candidate, subset, fold, digest([data.manifest.fingerprint, sides.to_dict()]), leakage))
+            sided = _with_sides(data, rows.assign(stratum=labels["stratum"]), rows["side"] == subset)
+            found.append(Fold(f"{candidate}-{subset}", *sided, candidate, subset, leakage))
     return found
 
 
@@ -93,7 +119,10 @@ def combine(done: Sequence[tuple[Fold, dict[str, Any]]]) -> dict[str, Any]:
         **{key: first[key] for key in ("model", "data_fingerprint", "synthetic", "best_possible_mae", "level")},
         "leakage": next((fold.leakage for fold, _ in done if fold.leakage), None),
         **_mean([metrics for _, metrics in done]),
-        "folds": [{"candidate": fold.candidate, "trains_on": fold.trains_on, **metrics} for fold, metrics in done],
+        "folds": [
+            {"name": fold.name, "candidate": fold.candidate, "trains_on": fold.trains_on, **metrics}
+            for fold, metrics in done
+        ],
         "candidates": means,
         "spread": spread or None,
     }

@@ -27,15 +27,19 @@ class Run(BaseModel):
     settings: dict[str, Any]
 
 
+def read(folder: str) -> Run | None:
+    file = storage.join(folder, "run.json")
+    return storage.read_record(file, Run, FORMAT_VERSION) if storage.exists(file) else None
+
+
 def check(folder: str, settings: Settings, data_fingerprint: str, command: str = "train") -> None:
-    if not storage.exists(file := storage.join(folder, "run.json")):
+    if (begun := read(folder)) is None:
         storage.require_empty(folder)
         return
-    begun = storage.read_record(file, Run, FORMAT_VERSION)
     if begun.command != command:
         raise UserError(f"{folder} holds a run of `ldlage {begun.command}`. Name a new folder.")
     if begun.data_fingerprint != data_fingerprint:
-        raise UserError(f"{folder} holds a run on another data set or split. Name a new folder.")
+        raise UserError(f"{folder} holds a run on another data set or split, or from another model. Name a new folder.")
     if changed := differences(begun.settings, settings, _sections(command)):
         raise UserError(
             f"{folder} holds a run with other settings: {' '.join(changed)}. "
@@ -62,10 +66,6 @@ def begin(folder: str, settings: Settings, data_fingerprint: str, command: str =
     sections = _sections(command)
     run = Run(command=command, data_fingerprint=data_fingerprint, settings=settings.flat(sections))
     storage.write_json(storage.join(folder, "run.json"), run.model_dump())
-    write_config(folder, settings, sections)
-
-
-def write_config(folder: str, settings: Settings, sections: Collection[str] = SECTIONS) -> None:
     config = yaml.safe_dump(settings.model_dump(mode="json", include=set(sections)), sort_keys=False)
     storage.write(storage.join(folder, "config.yaml"), config.encode())
 

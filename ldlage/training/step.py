@@ -9,7 +9,7 @@ import torch.distributed as dist
 from torch import Tensor, nn
 
 from ldlage.data.pixels import Kind
-from ldlage.models.loss import joint_loss, mae_loss, point_estimate
+from ldlage.models.loss import joint_loss, mae_loss, point_estimate, sigma_at
 from ldlage.models.networks import as_input
 from ldlage.training.augment import augment
 
@@ -42,7 +42,7 @@ class Objective:
     """The loss of a batch. Its settings are a tensor, so that compiled code serves any values of them."""
 
     forward: Callable[[Tensor], Tensor]
-    sigma_and_weights: Tensor  # sigma, and lambda_KL and lambda_MAE times this worker's share of the batch
+    sigma_and_weights: Tensor  # sigma, its growth, and lambda_KL and lambda_MAE times this worker's share of a batch
     augment_as: Kind | None
     bf16: bool = False
 
@@ -52,9 +52,10 @@ class Objective:
             x = augment(x, draws, self.augment_as)
         with torch.autocast(x.device.type, torch.bfloat16, enabled=self.bf16):
             logits = self.forward(x)
+        sigma, growth, kl_weight, mae_weight = self.sigma_and_weights.unbind()
         if logits.shape[1] == 1:  # the regression baseline has no distribution, and trains on L1
-            return self.sigma_and_weights[2] * mae_loss(point_estimate(logits), ages)
-        return joint_loss(logits, ages, *self.sigma_and_weights.unbind())
+            return mae_weight * mae_loss(point_estimate(logits), ages)
+        return joint_loss(logits, ages, sigma_at(ages, sigma, growth), kl_weight, mae_weight)
 
 
 def step_of(network: nn.Module, loss: Callable[[Tensor, Tensor, Tensor], Tensor]) -> Step:

@@ -1,15 +1,16 @@
-"""`ldlage train`: one model, or one for each fold of a split."""
+"""`ldlage train`: one model, or one for each fold."""
 
 from typing import Any
 
-from ldlage import console, storage
+from ldlage import storage
 from ldlage.config import Overrides, Recipes, resolve
 from ldlage.data.dataset import Dataset
-from ldlage.errors import UserError
 from ldlage.reports.pages import fill
-from ldlage.training import protocol
+from ldlage.splits import holdout
+from ldlage.training import fitting, protocol, recipe
 from ldlage.training import run as runs
-from ldlage.training.training import Training, session_for
+from ldlage.training.origin import Origin
+from ldlage.training.training import Training
 
 
 def train(
@@ -19,34 +20,36 @@ def train(
     split: storage.PathLike | None = None,
     candidates: int = 1,
     allow_leakage: bool = False,
+    folds: int | None = None,
+    start_from: storage.PathLike | None = None,
+    other_people: bool = False,
     config: Recipes = None,
     overrides: Overrides | None = None,
     address: str | None = None,
 ) -> dict[str, Any] | None:
     """Trains a model into RUN/model, or resumes doing so. Returns its test metrics, if there are test subjects.
 
-    With a `split`, it trains on S1 and on S2 of its first `candidates`, and returns the mean over those folds.
+    With a `split`, it trains on S1 and on S2 of its first `candidates`; with `folds`, it cross-validates by subject.
+    Either way it returns the mean over the folds. `start_from` names a model to fine-tune.
     """
-    settings = resolve(config, overrides, runs.SECTIONS)
     data, folder = Dataset.open(dataset), storage.locate(run)
-    index, model = data.index(), storage.join(folder, "model")
-    if split is None:
-        if candidates != 1 or allow_leakage:
-            raise UserError("--candidates and --allow-leakage go with --split.")
-        training = Training.plan(data, index, settings, folder, model, data.manifest.fingerprint)
-        with session_for([training], address):
-            return training.run()
-
-    folds = protocol.folds(data, index, storage.locate(split), candidates, allow_leakage)
-    runs.check(folder, settings, folds[0].fingerprint)
-    trainings = [Training.of_fold(data, fold, settings, folder, model if fold is folds[0] else None) for fold in folds]
-    with session_for(trainings, address), runs.hold(folder, settings, folds[0].fingerprint):
-        done = []
-        for fold, training in zip(folds, trainings, strict=True):
-            console.say(f"Candidate {fold.candidate}, training on {fold.trains_on}")
-            done.append((fold, training.run() or {}))
-        metrics = protocol.combine(done)
-        page = fill("protocol.html", {}, m=metrics, layout=data.manifest.layout)
+    origin = Origin.open(start_from, data, other_people) if start_from else None
+    settings = resolve(["fine-tune"] * bool(origin) + recipe.for_data(config, data), overrides, runs.SECTIONS)
+    settings = origin.apply(settings) if origin else settings
+    planned = protocol.plan(data, split, candidates, allow_leakage, folds)
+    images = len(holdout.by_role(planned[0].index, settings.holdout)["train"])
+    settings = recipe.with_enough_epochs(settings, images, folder)
+    trainings = [
+        Training.plan(data, fold, settings, folder, storage.join(folder, "model") * (fold is planned[0]), origin)
+        for fold in planned
+    ]
+    runs.check(folder, settings, trainings[0].fingerprint)
+    with fitting.session_for(trainings, address), runs.hold(folder, settings, trainings[0].fingerprint):
+        tested = fitting.complete(trainings, folder)
+        if len(tested) == 1:
+            return tested[0]
+        metrics = protocol.combine([(fold, each or {}) for fold, each in zip(planned, tested, strict=True)])
+        page = fill("protocol.html", {}, m=metrics, layout=data.manifest.layout, by_subsets=split is not None)
         storage.write(storage.join(folder, "report.html"), page.encode())
         storage.write_json(storage.join(folder, "metrics.json"), metrics)
     return metrics

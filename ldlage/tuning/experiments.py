@@ -15,7 +15,7 @@ from ldlage.baselines.methods import METHODS
 from ldlage.models import model as models
 from ldlage.models.estimates import Estimates
 from ldlage.training.loop import Job
-from ldlage.tuning.tasks import Bench, Fit, News
+from ldlage.training.tasks import Bench, Fit, News
 
 FORMAT_VERSION = 1
 RESULT, ANSWERS = "result.json", "answers.safetensors"
@@ -59,7 +59,7 @@ class Network:
             yield dataclasses.replace(news, state="running")
         network = self.job.network().to(bench.device)
         network.load_state_dict(self.job.final_checkpoint().weights)
-        outputs = models.logits(network, bench.data.pixels(bench.rows["test"]))
+        outputs = models.logits(network, bench.data.pixels(bench.folds[0]["test"]))
         if self.job.regress_from is None:
             found = Estimates.of(outputs, None)
             Result().save(self.folder, age=found.age, log_p=found.log_p, std=found.std)
@@ -75,7 +75,7 @@ class Classical:
     folder: str
 
     def __call__(self, bench: Bench) -> Generator[News, None, None]:
-        working = METHODS[self.name].answer(bench.data, bench.rows["train"], bench.rows["test"], bench.device)
+        working = METHODS[self.name].answer(bench.data, bench.folds[0]["train"], bench.folds[0]["test"], bench.device)
         try:
             while True:
                 yield News(done=next(working))

@@ -2,15 +2,15 @@
 
 import statistics
 from collections.abc import Iterable, Sequence
-from typing import Any, Literal
+from typing import Any
 
 import pandas as pd
 from pydantic import BaseModel
 
 from ldlage import storage
+from ldlage.training.tasks import State
 
 FORMAT_VERSION = 1
-State = Literal["running", "finished", "stopped", "diverged", "failed"]
 
 
 class Trial(BaseModel):

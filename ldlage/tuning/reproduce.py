@@ -1,27 +1,24 @@
 """`ldlage reproduce`: the gait paper's tables and figures, on any data set. It picks no winner and saves no model."""
 
 import dataclasses
-import math
-import os
-from collections.abc import Callable
-from dataclasses import dataclass, field
 from typing import Any
 
 import pandas as pd
 
 from ldlage import cluster, console, storage
 from ldlage.baselines.methods import METHODS
-from ldlage.config import Overrides, Recipes, Settings, resolve
+from ldlage.config import Overrides, Recipes, Settings, recipe_names, resolve
 from ldlage.data.dataset import Dataset
 from ldlage.errors import UserError
 from ldlage.evaluation.comparison import Comparison
 from ldlage.reports import paper_page
 from ldlage.splits import holdout
 from ldlage.training import run as runs
+from ldlage.training import trials
+from ldlage.training.tasks import News, Task
 from ldlage.training.training import plan_job
-from ldlage.tuning import experiments, trials
+from ldlage.tuning import experiments
 from ldlage.tuning.experiments import NETWORK_CHANGES, RESULT, Classical, Network, Result
-from ldlage.tuning.tasks import News, Task, say_once
 
 SECTIONS = ("model", "train", "report", "tune.parallel", "tune.per_gpu")
 
@@ -36,10 +33,9 @@ def reproduce(
 ) -> dict[str, Any]:
     """Runs or resumes every experiment of Tables 2 and 3. `config` and `overrides` change the paper's recipe."""
     paper = resolve("paper", None, ())
-    recipes = [config] if isinstance(config, str | os.PathLike) else config or []
-    settings = resolve(["paper", *recipes], overrides, SECTIONS).changed(paper.flat(["loss", "holdout"]))
-    if settings.train.workers > 1:
-        raise UserError("`reproduce` runs its experiments side by side, each on one worker. Leave out train.workers.")
+    settings = resolve(["paper", *recipe_names(config)], overrides, SECTIONS).changed(paper.flat(["loss", "holdout"]))
+    if settings.train.workers > 1 or settings.model.members > 1 or settings.model.mirror:
+        raise UserError("Each experiment is one network on one worker: leave out workers, members and mirror.")
     data, folder = Dataset.open(dataset), storage.locate(run)
     rows = holdout.by_role(data.index(), settings.holdout)
     if rows["test"].empty or rows["train"]["subject"].nunique() < 3:
@@ -49,17 +45,13 @@ def reproduce(
     runs.check(folder, settings, data.manifest.fingerprint, "reproduce")
 
     with cluster.session(address, reads=[data.url], writes=[folder]):
-        image_bytes = len(rows["train"]) * math.prod(data.manifest.preprocessing.shape)
         left = {name: task for name, task in tasks.items() if not storage.exists(storage.join(folders[name], RESULT))}
-        seating = trials.Seating.of([settings], max(1, len(left)), image_bytes)
+        seating = trials.Seating.of([settings], max(1, len(left)), data.size_of(rows["train"]))
         with runs.hold(folder, settings, data.manifest.fingerprint, "reproduce"):
             if left:
                 images = console.count(len(rows["train"]), "synthetic image" if data.manifest.synthetic else "image")
                 console.say(f"Running {len(left)} of the paper's {len(tasks)} experiments on {images}: {seating}")
-                with console.progress("Reproducing") as show:
-                    trials.run(queue := _Experiments(left, folders, show), seating, data, rows, folder)
-                if queue.failures:
-                    raise UserError("\n".join([*queue.failures, "The same command runs what is left."]))
+                _settle(trials.run_all("Reproducing", left, seating, data, [rows], folder), folders)
 
             results, answers = zip(*map(experiments.read, folders.values()), strict=True)
             comparison = Comparison(data, rows["test"], dict(zip(folders, answers, strict=True)))
@@ -73,37 +65,18 @@ def reproduce(
     return summary
 
 
+def _settle(unfinished: dict[str, News], folders: dict[str, str]) -> None:
+    """Divergence is a finding, and would happen again. Any other failure leaves the experiment to be run."""
+    for name, news in unfinished.items():
+        if news.state == "diverged":
+            Result(error=news.error).save(folders[name])
+    if failures := [f"In {name}: {news.error}" for name, news in unfinished.items() if news.state == "failed"]:
+        raise UserError("\n".join([*failures, "The same command runs what is left."]))
+
+
 def _task(name: str, data: Dataset, rows: dict[str, pd.DataFrame], settings: Settings, folder: str) -> Task:
     if name in METHODS:
         return Classical(name, settings.model.bins, folder)
     job = plan_job(data, rows, settings.changed(NETWORK_CHANGES[name]), folder)
     median = float(rows["train"]["age"].median())
     return Network(dataclasses.replace(job, regress_from=median) if name == "regression" else job, folder)
-
-
-@dataclass
-class _Experiments:
-    waiting: dict[str, Task]
-    folders: dict[str, str]
-    show: Callable[[float, str], None]
-    done: dict[str, float] = field(default_factory=dict)  # each one's share, from its start
-    ended: int = 0
-    failures: list[str] = field(default_factory=list)
-    said: set[str] = field(default_factory=set)
-
-    def next(self) -> tuple[str, Task] | None:
-        for name in self.waiting:
-            self.done[name] = 0.0
-            return name, self.waiting.pop(name)
-        return None
-
-    def hear(self, name: str, news: News) -> bool:
-        say_once(news.messages, self.said)
-        if news.state == "diverged":  # which is a finding, and would happen again
-            Result(error=news.error).save(self.folders[name])
-        elif news.state == "failed":
-            self.failures.append(f"The experiment {name} failed. {news.error}")
-        goes_on, total = news.state == "running", len(self.done) + len(self.waiting)
-        self.done[name], self.ended = news.done if goes_on else 1.0, self.ended + (not goes_on)
-        self.show(sum(self.done.values()) / total, f"{self.ended} of {total} experiments ended")
-        return goes_on

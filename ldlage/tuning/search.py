@@ -11,10 +11,10 @@ from optuna.trial import TrialState
 
 from ldlage import storage
 from ldlage.errors import UserError
+from ldlage.training.tasks import RUNG_PERCENT, News
 from ldlage.tuning import records
 from ldlage.tuning.records import Trial
 from ldlage.tuning.space import Space, Values
-from ldlage.tuning.tasks import RUNG_PERCENT, News
 
 RANDOM_FIRST = 8  # combinations, before Optuna draws on results
 

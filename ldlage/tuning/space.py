@@ -18,6 +18,7 @@ from ldlage.training.run import MAY_CHANGE, SWEEP_SECTIONS
 
 SEED = "train.seed"
 SEARCHABLE = ("model", "loss", "train")
+NO_PART = (*MAY_CHANGE, "model.members", "model.mirror")  # the winner gets those two, and trials train one network
 OPTUNA_TRIALS, MOST_COMBINATIONS = 32, 10_000
 
 Values = dict[str, Any]  # one combination
@@ -102,8 +103,8 @@ def _typed(base: Settings, key: str, spec: Any) -> list[Any] | dict[str, Any]:
     def typed(value: Any) -> Any:  # against the defaults, where no other key can be what is wrong
         return resolve(None, {key: value}, Settings.model_fields).flat(SEARCHABLE).get(key)
 
-    if key in base.flat(Settings.model_fields) and (key not in base.flat(SEARCHABLE) or key in MAY_CHANGE):
-        reason = "does not change the model" if key in MAY_CHANGE else "must be the same in all trials"
+    if key in base.flat(Settings.model_fields) and (key not in base.flat(SEARCHABLE) or key in NO_PART):
+        reason = "has no part in a trial's score" if key in NO_PART else "must be the same in all trials"
         raise UserError(f"{key} cannot be searched: it {reason}.")
     if not isinstance(spec, Mapping):
         values = [*dict.fromkeys(map(typed, spec if isinstance(spec, list | tuple) else [spec]))]

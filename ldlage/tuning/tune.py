@@ -1,8 +1,7 @@
 """`ldlage tune`: search on validation subjects, then calibrate the winner and test it once."""
 
-import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import pandas as pd
@@ -12,18 +11,18 @@ from ldlage.config import Overrides, Recipes
 from ldlage.data.csv_output import frame_to_csv
 from ldlage.data.dataset import Dataset
 from ldlage.errors import UserError
-from ldlage.models.model import CARD, read_card
+from ldlage.models.folder import CARD
 from ldlage.reports import sweep_page
 from ldlage.splits import holdout
-from ldlage.training import protocol
+from ldlage.training import fitting, protocol, recipe, trials
 from ldlage.training import run as runs
 from ldlage.training.protocol import Fold
+from ldlage.training.tasks import Fit, News, Task, say_once
 from ldlage.training.training import Training, plan_job
-from ldlage.tuning import records, trials
+from ldlage.tuning import records
 from ldlage.tuning.records import Trial
 from ldlage.tuning.search import Search
 from ldlage.tuning.space import Space
-from ldlage.tuning.tasks import Fit, News, Task, say_once
 
 
 def tune(
@@ -40,14 +39,12 @@ def tune(
 
     With a `split`, it chooses inside the first candidate's S1. The other folds of `candidates` show the spread.
     """
-    space, data, folder = Space.of(config, overrides), Dataset.open(dataset), storage.locate(run)
-    index, fingerprint, others = data.index(), data.manifest.fingerprint, list[Fold]()
-    if split is not None:
-        first, *others = protocol.folds(data, index, storage.locate(split), candidates, allow_leakage=False)
-        index, fingerprint = first.index, first.fingerprint
-    elif candidates != 1:
-        raise UserError("--candidates goes with --split.")
-    rows, variants = holdout.by_role(index, space.base.holdout), space.extremes()
+    data, folder = Dataset.open(dataset), storage.locate(run)
+    folds = protocol.plan(data, split, candidates, allow_leakage=False, folds=None)
+    space = Space.of(recipe.for_data(config, data), overrides)
+    rows, fingerprint = holdout.by_role(folds[0].index, space.base.holdout), folds[0].fingerprint
+    space = replace(space, base=recipe.with_enough_epochs(space.base, len(rows["train"]), folder))
+    variants = space.extremes()
     for settings in variants:
         plan_job(data, rows, settings, folder)
     if not variants or not space.trials:
@@ -55,15 +52,14 @@ def tune(
     runs.check(folder, space.base, fingerprint, "tune")
 
     with cluster.session(address, reads=[data.url], writes=[folder]):
-        image_bytes = len(rows["train"]) * math.prod(data.manifest.preprocessing.shape)
-        seating = trials.Seating.of(variants, space.trials * len(space.seeds), image_bytes)
+        seating = trials.Seating.of(variants, space.trials * len(space.seeds), data.size_of(rows["train"]))
         with runs.hold(folder, space.base, fingerprint, "tune"):
             search = Search(space, folder)
             if search.left:
                 _describe(search, data, rows, seating)
                 with console.progress("Tuning") as show:
-                    trials.run(_Sweep(search, data, rows, show), seating, data, rows, folder)
-            return _conclude(search, data, rows, fingerprint, others)
+                    trials.run(_Sweep(search, data, rows, show), seating, data, [rows], folder)
+            return _conclude(search, data, rows, folds)
 
 
 @dataclass
@@ -123,9 +119,7 @@ def _write_table(search: Search) -> pd.DataFrame:
     return table
 
 
-def _conclude(
-    search: Search, data: Dataset, rows: dict[str, pd.DataFrame], fingerprint: str, others: Sequence[Fold]
-) -> dict[str, Any]:
+def _conclude(search: Search, data: Dataset, rows: dict[str, pd.DataFrame], folds: Sequence[Fold]) -> dict[str, Any]:
     table, winner, folder = _write_table(search), search.winner(), search.run
     if winner is None:
         cause = next(trial.error for trial in search.trials.values() if trial.error)
@@ -133,20 +127,23 @@ def _conclude(
     if failed := sum(trial.state == "failed" for trial in search.trials.values()):
         console.say(f"{console.count(failed, 'trial')} failed. The same command tries them again.")
 
-    settings, model = search.space.settings(winner.values, winner.seed), storage.join(folder, "model")
-    job = plan_job(data, rows, settings, winner.folder(folder))
-    training = Training(data, rows, job, storage.join(folder, "winner"), model, fingerprint, leakage=None)
-    if not training.has_model() or runs.differences(read_card(model).settings, settings):
-        for outdated in (storage.join(model, CARD), training.folder, storage.join(folder, "folds")):
+    settings = search.space.settings(winner.values, winner.seed)
+    model, own = storage.join(folder, "model"), storage.join(folder, "winner")
+    training = Training(
+        data, rows, plan_job(data, rows, settings, winner.folder(folder)), own, model, folds[0].fingerprint
+    )
+    if (last := runs.read(own)) and runs.differences(last.settings, settings):  # a larger sweep has a new winner
+        for outdated in (storage.join(model, CARD), storage.join(folder, "folds"), own):
             storage.remove(outdated)
+    runs.begin(own, settings, training.fingerprint)
+    if settings.model.members == 1 and not training.has_model():  # its trial is all the training that it needs
         training.save_model()
-    runs.write_config(training.folder, settings)
-    tested = training.test() or {}
-    spread = []
-    for fold in others:
-        console.say(f"The winner's settings on candidate {fold.candidate}, training on {fold.trains_on}")
-        metrics = Training.of_fold(data, fold, settings, folder).run() or {}
-        spread.append({"candidate": fold.candidate, "trains_on": fold.trains_on, "overlaps_choice": True, **metrics})
+    others = [Training.plan(data, fold, settings, folder, "", None) for fold in folds[1:]]
+    tested, *repeated = (metrics or {} for metrics in fitting.complete([training, *others], folder))
+    spread = [
+        {"candidate": fold.candidate, "trains_on": fold.trains_on, "overlaps_choice": True, **metrics}
+        for fold, metrics in zip(folds[1:], repeated, strict=True)
+    ]
 
     choice = {"trial": winner.number, "values": winner.values, "validation_mae": search.scores()[winner.number]}
     summary = tested | {"winner": choice, "other_folds": spread}

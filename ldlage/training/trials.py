@@ -2,10 +2,9 @@
 
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-import pandas as pd
 import torch
 from ray import tune
 from ray.tune.search import Searcher
@@ -16,7 +15,7 @@ from ldlage.data.dataset import Dataset
 from ldlage.errors import UserError
 from ldlage.training.capacity import Capacity
 from ldlage.training.loop import NO_MEMORY, Diverged
-from ldlage.tuning.tasks import Bench, News, Task
+from ldlage.training.tasks import Bench, News, Rows, Task, say_once
 
 RESTARTS = 2  # of a trial whose actor was lost, from its last checkpoint
 COMPACT_A_GPU = 4  # its step is too short to keep a GPU busy
@@ -65,10 +64,10 @@ class Seating:
         return f"{self.at_once} at once, each with {each}"
 
 
-def run(queue: Queue, seating: Seating, data: Dataset, rows: dict[str, pd.DataFrame], folder: str) -> None:
+def run(queue: Queue, seating: Seating, data: Dataset, folds: Sequence[Rows], folder: str) -> None:
     """Until the queue is empty and every task has ended."""
-    held = [] if seating.nested else [role for role in ("train", "validation") if len(rows[role])]
-    bench = Bench(data, rows, seating.capacity, seating.at_once, {role: data.stack(rows[role]) for role in held})
+    bench = Bench(data, folds, seating.capacity, seating.at_once, seating.nested)
+    bench.share_images()
     actor = tune.with_resources(tune.with_parameters(Actor, bench=bench, threads=seating.threads), _request(seating))
     del bench
     relay = _Relay(queue)
@@ -86,6 +85,37 @@ def run(queue: Queue, seating: Seating, data: Dataset, rows: dict[str, pd.DataFr
                 checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
             ),
         ).fit()
+
+
+def run_all(
+    title: str, tasks: dict[str, Task], seating: Seating, data: Dataset, folds: Sequence[Rows], folder: str
+) -> dict[str, News]:
+    """With a progress line. Returns the last news of each task that did not finish."""
+    with console.progress(title) as show:
+        run(queue := _List(dict(tasks), show), seating, data, folds, folder)
+    return {name: news for name, news in queue.last.items() if news.state != "finished"}
+
+
+@dataclass
+class _List:
+    waiting: dict[str, Task]
+    show: Callable[[float, str], None]
+    last: dict[str, News] = field(default_factory=dict)
+    said: set[str] = field(default_factory=set)
+
+    def next(self) -> tuple[str, Task] | None:
+        for name in self.waiting:
+            self.last[name] = News()
+            return name, self.waiting.pop(name)
+        return None
+
+    def hear(self, name: str, news: News) -> bool:
+        say_once(news.messages, self.said)
+        self.last[name], total = news, len(self.last) + len(self.waiting)
+        running = [each.done for each in self.last.values() if each.state == "running"]
+        ended = len(self.last) - len(running)
+        self.show((ended + sum(running)) / total, f"{ended} of {total} ended")
+        return news.state == "running"
 
 
 def _request(seating: Seating) -> tune.PlacementGroupFactory:

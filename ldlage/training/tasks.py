@@ -2,10 +2,10 @@
 
 import time
 import warnings
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 import pandas as pd
@@ -15,13 +15,15 @@ from ldlage import console
 from ldlage.data.dataset import Dataset
 from ldlage.training.loop import Event, Job, Loop, Status
 from ldlage.training.step import Samples
-from ldlage.tuning.records import State
 
 if TYPE_CHECKING:
     from ldlage.training.capacity import Capacity
 
 RUNG_PERCENT = 25  # of its epochs, after which ASHA first judges a trial; and again after twice as many
 NEWS_SECONDS = 1.0
+
+Rows = dict[str, pd.DataFrame]  # of a data set's index, by role
+State = Literal["running", "finished", "stopped", "diverged", "failed"]
 
 
 @dataclass
@@ -47,28 +49,40 @@ def say_once(messages: list[str], said: set[str]) -> None:
 
 @dataclass
 class Bench:
-    """Goes to each actor once. The actors of a node read one copy of the images, in Ray's object store."""
+    """Goes to each actor once."""
 
     data: Dataset
-    rows: dict[str, pd.DataFrame]  # by role
+    folds: Sequence[Rows]
     capacity: "Capacity"
     at_once: int
-    images: dict[str, np.ndarray]  # by role; none if trials go through Ray Train
+    nested: bool  # whether trials go through Ray Train
     last_loop: Loop | None = None
-    _samples: dict[str, Samples] = field(default_factory=dict)
+    _shared: dict[str, np.ndarray] = field(default_factory=dict)
+    _held: dict[int, dict[str, Samples]] = field(default_factory=dict)  # for the last fold
 
     @property
     def device(self) -> torch.device:
-        return torch.device("cuda" if self.capacity.on_gpu and self.images else "cpu")
+        return torch.device("cuda" if self.capacity.on_gpu and not self.nested else "cpu")
 
-    def samples(self, role: str) -> Samples | None:
-        if role in self.images and role not in self._samples:
-            with warnings.catch_warnings(action="ignore"):  # that the array is read-only
-                pixels = torch.from_numpy(self.images[role])
-            ages = torch.tensor(self.rows[role]["age"].to_numpy(), dtype=torch.float32)
-            samples = Samples(pixels, ages)
-            self._samples[role] = samples.resident(self.device) if role == "train" else samples
-        return self._samples.get(role)
+    def share_images(self) -> None:
+        """In the driver. If all trials want the same, the actors of a node then read one copy, in Ray's object store."""
+        if len(self.folds) == 1 and not self.nested:
+            self._shared = self._read(0)
+
+    def samples(self, fold: int) -> dict[str, Samples]:
+        """For training and, if there are any, for validation."""
+        if fold not in self._held:
+            self._held, found = {}, {}
+            for role, images in (self._shared or self._read(fold)).items():
+                with warnings.catch_warnings(action="ignore"):  # that the array is read-only
+                    pixels = torch.from_numpy(images)
+                found[role] = Samples(pixels, torch.tensor(self.folds[fold][role]["age"].tolist(), dtype=torch.float32))
+            self._held[fold] = found | {"train": found["train"].resident(self.device)}
+        return self._held[fold]
+
+    def _read(self, fold: int) -> dict[str, np.ndarray]:
+        rows = self.folds[fold]
+        return {role: self.data.stack(rows[role]) for role in ("train", "validation") if len(rows[role])}
 
 
 Task = Callable[[Bench], Generator[News, None, None]]  # the last news is not `running`
@@ -80,6 +94,7 @@ class Fit:
 
     job: Job
     folder: str
+    fold: int = 0
 
     def __call__(self, bench: Bench) -> Generator[News, None, None]:
         news, due = News(), time.monotonic() + NEWS_SECONDS
@@ -95,7 +110,7 @@ class Fit:
                     yield news
                     news, due = News(done=news.done, curve=news.curve), time.monotonic() + NEWS_SECONDS
         progress = bench.last_loop.progress if bench.last_loop else self.job.final_checkpoint().progress
-        kept = progress.kept(bench.rows["validation"]["subject"].nunique())
+        kept = progress.kept(bench.folds[self.fold]["validation"]["subject"].nunique())
         yield News("finished", 1.0, progress.curve, kept.validation_mae, messages=news.messages)
 
     def _rung(self, curve: list[float]) -> int:
@@ -104,13 +119,15 @@ class Fit:
         return min(2, 100 * len(curve) // epochs // RUNG_PERCENT) if tune.search == "optuna" and tune.asha else 0
 
     def _events(self, bench: Bench) -> Generator[list[Event], None, None]:
-        if (training := bench.samples("train")) is None:
+        if bench.nested:
             from ldlage.training import workers  # Ray Train takes seconds to import, and most trials do without
 
-            yield from workers.fit(self.job, bench.capacity, bench.data, bench.rows, self.folder, bench.at_once)
+            yield from workers.fit(
+                self.job, bench.capacity, bench.data, bench.folds[self.fold], self.folder, bench.at_once
+            )
             return
         events: list[Event] = []
         bench.last_loop = loop = Loop(self.job, 0, bench.device, events.append, after=bench.last_loop)
-        for _ in loop.advance(training, bench.samples("validation")):
+        for _ in loop.advance(bench.samples(self.fold)["train"], bench.samples(self.fold).get("validation")):
             yield events
             events.clear()

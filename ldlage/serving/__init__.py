@@ -1,0 +1,1 @@
+"""A model's answers for others: as a table, over HTTP, or as ONNX."""

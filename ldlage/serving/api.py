@@ -1,0 +1,159 @@
+"""The HTTP interface of one loaded model."""
+
+import asyncio
+import base64
+import time
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from importlib import metadata, resources
+from typing import Annotated, Any
+
+import numpy as np
+from fastapi import FastAPI, HTTPException, Query, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import HTMLResponse, JSONResponse
+from fastapi_offline import FastAPIOffline
+from prometheus_client import CONTENT_TYPE_LATEST
+from starlette.requests import ClientDisconnect
+
+from ldlage.data import pixels
+from ldlage.errors import UserError
+from ldlage.models.calibration import DEFAULT_LEVEL
+from ldlage.models.estimates import Outputs
+from ldlage.models.model import Decoded, Model
+from ldlage.serving import schema, uploads
+from ldlage.serving.access import RequireKey
+from ldlage.serving.batcher import Batcher
+from ldlage.serving.metrics import Merged, Metrics
+
+UPLOAD_SECONDS = 120
+DECODERS = 4  # threads, so that one large upload does not hold up the small ones
+PAGE_POLICY = "default-src 'none'; script-src 'self'; style-src 'unsafe-inline'; img-src data:; connect-src 'self'"
+
+
+class Service:
+    """From a request to its answer. The event loop only reads bodies and writes answers."""
+
+    def __init__(self, model: Model, metrics: Metrics) -> None:
+        self.model, self.metrics = model, metrics
+        self._batcher, self._room, self._decoders = Batcher(model), uploads.Room(), ThreadPoolExecutor(DECODERS)
+
+    async def predict(self, request: Request, query: schema.Query) -> Response:
+        began, chunks, status = time.perf_counter(), list[bytes](), 500
+        try:
+            response = await self._predict(request, query, chunks)
+            status = response.status_code
+            return response
+        except HTTPException as refusal:
+            status = refusal.status_code
+            raise
+        except asyncio.CancelledError:
+            status = 499  # the caller hung up
+            raise
+        finally:
+            self._room.free(chunks)
+            self.metrics.count_request(status, time.perf_counter() - began)
+
+    async def _predict(self, request: Request, query: schema.Query, chunks: list[bytes]) -> Response:
+        try:
+            query.options().check(self.model.card)
+            async with asyncio.timeout(UPLOAD_SECONDS):
+                upload = await self._room.read(request, chunks)
+        except UserError as error:
+            raise HTTPException(422, str(error)) from error
+        except (TimeoutError, ClientDisconnect) as error:
+            raise HTTPException(408, f"The body did not arrive within {UPLOAD_SECONDS} s.") from error
+        decoded = await asyncio.wrap_future(self._decoders.submit(self._decode, upload))
+        if not upload.is_form and len(decoded) == 1 and isinstance(cause := decoded[0][1], str):
+            raise HTTPException(422, f"No age for the body: {cause}.")
+        outputs = await self._batcher.outputs_for(decoded)
+        if len(decoded) == 1 and not query.image:  # quicker than handing it to a thread
+            return self._respond(decoded, outputs, query)
+        return await asyncio.wrap_future(self._decoders.submit(self._respond, decoded, outputs, query))
+
+    def _decode(self, upload: uploads.Upload) -> list[Decoded]:
+        return self.model.decode(upload.items(walks=self.model.card.preprocessing.kind == "gei"))
+
+    def _respond(self, decoded: list[Decoded], outputs: Outputs, query: schema.Query) -> Response:
+        model, options = self.model, query.options()
+        if options.together:
+            answers = [model.answer_together(decoded, outputs, options.level)]
+        else:
+            answers = model.answer(decoded, outputs, options.level)
+        self.metrics.count_answers(answers)
+        pictures = {id(answer): picture for answer, (_, picture) in zip(answers, decoded, strict=False)}
+        predictions = [
+            options.fields(answer) | ({"image": _data_url(pictures[id(answer)])} if query.image else {})
+            for answer in options.ordered(answers)
+        ]
+        return JSONResponse({"model": model.card.id, "predictions": predictions})
+
+
+def create(model: Model, metrics: Metrics, key_digest: str | None, others: Callable[[], Iterable[bytes]]) -> FastAPI:
+    """`others` gives the other replicas' metrics."""
+    service, card, page = Service(model, metrics), model.card, resources.files("ldlage.serving") / "page"
+    app = FastAPIOffline(
+        title="ldlage",
+        summary="Age as a distribution, with an interval that holds",
+        version=metadata.version("ldlage"),
+        redoc_url=None,
+        swagger_ui_parameters={"validatorUrl": None},  # or the page would call swagger.io
+    )
+
+    @app.post(
+        "/v1/predict",
+        response_model=schema.Answers,
+        responses=schema.REFUSALS,
+        openapi_extra={"requestBody": schema.BODY},
+    )
+    async def predict(request: Request, query: Annotated[schema.Query, Query()]) -> Response:
+        """One prediction for each image or walk, in order. In a batch, a bad one gets an `error` and no age."""
+        return await service.predict(request, query)
+
+    @app.get("/v1/model")
+    async def describe() -> dict[str, Any]:
+        """What the model is, what it takes, and the limits of a request."""
+        supported = card.calibration is None or card.calibration.supports(DEFAULT_LEVEL)
+        return {
+            "model": card.id,
+            **card.model_dump(include={"architecture", "preprocessing", "age_range", "synthetic", "subjects"}),
+            "calibrated": card.calibration is not None,
+            "caveat": card.caveat(DEFAULT_LEVEL) if supported else None,
+            "limits": uploads.LIMITS,
+        }
+
+    @app.get("/healthz")
+    async def health() -> dict[str, str]:
+        """Only a replica whose model has loaded, and has answered once, gets requests."""
+        return {"status": "ok"}
+
+    @app.get("/metrics", response_class=Response)
+    def prometheus() -> Response:
+        """For Prometheus, over all replicas."""
+        return Response(Merged([metrics.text(), *others()]).text(), media_type=CONTENT_TYPE_LATEST)
+
+    @app.get("/", include_in_schema=False)
+    async def index() -> Response:
+        return HTMLResponse((page / "index.html").read_bytes(), headers={"Content-Security-Policy": PAGE_POLICY})
+
+    @app.get("/page.js", include_in_schema=False)
+    async def script() -> Response:
+        return Response((page / "page.js").read_bytes(), media_type="text/javascript")
+
+    @app.exception_handler(RequestValidationError)
+    async def bad_option(request: Request, error: RequestValidationError) -> Response:
+        faults = (f"Bad option {fault['loc'][1]}: {fault['msg']}." for fault in error.errors())
+        return JSONResponse({"detail": " ".join(faults)}, 422)
+
+    if key_digest:
+        app.add_middleware(RequireKey, digest=key_digest)
+        scheme = {"securitySchemes": {"key": {"type": "http", "scheme": "bearer"}}}
+        app.openapi()["components"] |= scheme
+        app.openapi()["security"] = [{"key": []}]
+    return app
+
+
+def _data_url(picture: np.ndarray | str) -> str | None:
+    return (
+        None if isinstance(picture, str) else f"data:image/png;base64,{base64.b64encode(pixels.png(picture)).decode()}"
+    )

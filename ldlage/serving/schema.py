@@ -1,0 +1,75 @@
+"""What /v1/predict takes and gives, as OpenAPI shows it."""
+
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from ldlage.models.calibration import DEFAULT_LEVEL
+from ldlage.serving.answers import Options
+
+AGE = r"[0-9]{1,3}(\.[0-9]{1,6})?"
+
+
+class Query(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    level: float = Field(DEFAULT_LEVEL, gt=0, lt=1, description="How often the interval must hold")
+    between: Annotated[str, Field(pattern=f"^{AGE},{AGE}$")] | None = Field(
+        None, description="Adds the probability of a range of ages, such as `5,10`"
+    )
+    rank: bool = Field(False, description="Puts the likeliest in that range first")
+    distribution: bool = Field(False, description="Adds the probability of each age")
+    together: bool = Field(False, description="All inputs show one person at one age: gives one prediction")
+    image: bool = Field(False, description="Adds what the network saw, such as a walk's GEI")
+
+    def options(self) -> Options:
+        youngest, _, oldest = (self.between or "").partition(",")
+        between = (float(youngest), float(oldest)) if self.between else None
+        return Options(self.level, between, self.rank, self.distribution, self.together)
+
+
+class Answer(BaseModel):
+    source: str = Field(description="The file's name; `body` or `frames` if it has none")
+    age: float | None = Field(description="The mean of the network's distribution, in years")
+    std: float | None
+    lower: float | None = Field(description="Null for an unfamiliar input, or an uncalibrated model")
+    upper: float | None
+    probability: float | None = None
+    error: str | None = Field(description="Why this input has no age")
+    distribution: list[float] | None = Field(None, description="For each age from 0")
+    unfamiliar: bool | None = Field(description="Unlike the model's data, so that its age means little")
+    image: str | None = Field(None, description="A PNG, as a data URL")
+
+
+class Answers(BaseModel):
+    model: str = Field(description="The ID of the model that answered")
+    predictions: list[Answer]
+
+
+class Refusal(BaseModel):
+    detail: str
+
+
+_FILE = {"type": "string", "format": "binary"}
+_FORM = {
+    "files": {"type": "array", "items": _FILE, "description": "Images, .npy stacks or animations, each by itself"},
+    "frames": {"type": "array", "items": _FILE, "description": "The numbered silhouettes of one walk"},
+}
+BODY: dict[str, Any] = {
+    "required": True,
+    "content": {
+        "multipart/form-data": {"schema": {"type": "object", "properties": _FORM, "additionalProperties": False}},
+        "application/octet-stream": {"schema": _FILE | {"description": "An image, an .npy stack or an animation"}},
+    },
+}
+REFUSALS: dict[int | str, dict[str, Any]] = {
+    status: {"model": Refusal, "description": meaning}
+    for status, meaning in {
+        400: "No input, or a malformed form",
+        401: "The API key is missing or wrong",
+        408: "The body took too long to arrive",
+        413: "Past a limit that /v1/model states",
+        422: "A bad option, or a body that is one unusable image",
+        429: "Overloaded; see Retry-After",
+    }.items()
+} | {503: {"description": "Overloaded or starting; see Retry-After"}}

@@ -1,0 +1,25 @@
+"""What a run's settings take from its data."""
+
+import math
+
+from ldlage import storage
+from ldlage.config import Recipes, Settings, recipe_names
+from ldlage.data.dataset import Dataset
+from ldlage.training import run as runs
+
+LEAST_STEPS = 1000
+
+
+def for_data(config: Recipes, data: Dataset) -> list[storage.PathLike]:
+    """`best` is one recipe for GEIs, and another for photos."""
+    return [f"best-{data.manifest.preprocessing.kind}" if name == "best" else name for name in recipe_names(config)]
+
+
+def with_enough_epochs(settings: Settings, images: int, folder: str) -> Settings:
+    """Unless a user or recipe has set them. Fifty epochs of a few hundred images are too few steps to learn from."""
+    if "epochs" in settings.train.model_fields_set:
+        return settings
+    if begun := runs.read(folder):
+        return settings.changed({"train.epochs": begun.settings["train.epochs"]})
+    steps = max(1, images // settings.train.batch_size)
+    return settings.changed({"train.epochs": max(settings.train.epochs, math.ceil(LEAST_STEPS / steps))})
