@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-slow lint
+.PHONY: install demo test test-slow test-timm lint bench
 
 install: .venv/installed
 
@@ -23,3 +23,15 @@ lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+bench: install
+	$(BIN)/python benchmarks/bench.py
+
+# timm needs torchvision, whose wheels do not fit the CPU build of torch in .venv.
+.venv/timm/installed: pyproject.toml
+	$(PYTHON) -m venv .venv/timm
+	.venv/timm/bin/pip install --quiet torch==2.14.1 torchvision==0.29.1 --editable '.[dev,pretrained]'
+	touch $@
+
+test-timm: .venv/timm/installed
+	.venv/timm/bin/pytest -m slow tests/test_timm.py

@@ -1,9 +1,5 @@
-"""`ldlage.prepare` against Ray Data's `read_images` with `write_parquet`, on synthetic GEIs and one warm Ray.
+"""`ldlage.prepare` against Ray Data's `read_images` with `write_parquet`, on synthetic GEIs and one warm Ray."""
 
-python benchmarks/prepare.py SCRATCH [--images N] [--no-baseline]
-"""
-
-import argparse
 import contextlib
 import tempfile
 import threading
@@ -13,6 +9,7 @@ from pathlib import Path
 
 import psutil
 import ray.data
+import results
 from geis import write_geis
 
 import ldlage
@@ -52,12 +49,11 @@ def measure(job: Callable[[Path, str], object], source: Path) -> tuple[float, in
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("scratch", type=Path)
+    parser = results.parser(__doc__)
     parser.add_argument("--images", type=int, default=63_846)
     parser.add_argument("--no-baseline", action="store_true")
     options = parser.parse_args()
-    source, few = (write_geis(options.scratch.resolve() / f"geis-{n}", n) for n in (options.images, 5000))
+    source, few = (write_geis(options.scratch / f"geis-{n}", n) for n in (options.images, 5000))
     jobs = {"ldlage prepare": ldlage.prepare} | ({} if options.no_baseline else {"read_images, write_parquet": stock})
 
     for file in source.glob("GEI/*"):  # or whichever job ran first would fill the page cache for the other
@@ -71,7 +67,7 @@ def main() -> None:
             rates.append(options.images / seconds)
             print(f"{name}: {seconds:.1f} s, {rates[-1]:,.0f} images/s, peak memory {peak / 2**20:,.0f} MB", flush=True)
     if len(rates) == 2:
-        print(f"Ratio {rates[0] / rates[1]:.1f} (target 3), on {options.images:,} synthetic GEIs")
+        results.report("prepare", rates[0] / rates[1], 3, "{:,.0f} images/s against {:,.0f}".format(*rates))
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ import warnings
 from pathlib import Path
 
 import pandas as pd
+import results
 from morph import morph_table
 from scipy.stats import anderson_ksamp, ks_2samp
 
@@ -47,9 +48,7 @@ def main() -> None:
         began = time.perf_counter()
         best_seeds(pool, range(5000), keep=5)
         ours, plain = 5000 / (time.perf_counter() - began), plain_seeds_per_second(table, 200)
-        print(
-            f"Seeds/s on a synthetic table: ldlage {ours:,.0f}, plain {plain:.0f}. Ratio {ours / plain:.1f} (target 20)"
-        )
+        results.report("Split search", ours / plain, 20, f"{ours:,.0f} seeds/s against {plain:.0f}")
 
         began = time.perf_counter()
         subprocess.run([sys.executable, "-m", "ldlage", "split", path, f"{scratch}/out"], check=True)

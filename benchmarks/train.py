@@ -1,83 +1,61 @@
-"""`ldlage train --config paper` against eager PyTorch, in images/s after warm-up, on synthetic GEIs.
+"""The paper's whole run, with start-up and checkpoints, against stock Ray Train with Ray Data, on synthetic GEIs.
 
-python benchmarks/train.py SCRATCH [--images N] [--epochs N]
-
-The defaults suit a GPU. On a CPU, try --images 256 --epochs 3.
+The defaults need a GPU. With --utkface, instead: the time that the default recipe takes to the paper recipe's MAE on
+UTKFace part 1, against that recipe in eager PyTorch, whose time is extrapolated from timed steps.
 """
 
-import argparse
-import statistics
-import subprocess
-import sys
+import json
 import tempfile
-import time
 from pathlib import Path
 
-import torch
-from geis import write_geis
-from torch import nn
+import ray.cloudpickle
+import results
+import step
+import stock
+from geis import prepared
 
 import ldlage
+from ldlage import cluster
 
-BATCH = 128
-
-
-def eager(images: int, epochs: int) -> float:
-    """The paper's step as one would first write it, with the images already on the device."""
-    device = "cuda" if torch.cuda.is_available() else "cpu"
-    torch.backends.cudnn.benchmark = True
-    network = nn.Sequential(
-        *(nn.Conv2d(1, 81, 5), nn.ReLU(), nn.MaxPool2d(3, 2), nn.BatchNorm2d(81)),
-        *(nn.Conv2d(81, 45, 7), nn.ReLU(), nn.MaxPool2d(2, 2), nn.BatchNorm2d(45)),
-        *(nn.Flatten(), nn.Linear(45 * 27 * 17, 1024), nn.ReLU(), nn.BatchNorm1d(1024), nn.Linear(1024, 101)),
-    ).to(device)
-    adam, bins = torch.optim.Adam(network.parameters()), torch.arange(101.0, device=device)
-    pixels = torch.randint(256, (images, 1, 128, 88), dtype=torch.uint8, device=device)
-    ages = torch.randint(2, 90, (images,), device=device).float()
-    steps, seconds = images // BATCH, []
-    for _ in range(epochs):
-        began = time.perf_counter()
-        for rows in torch.randperm(images, device=device)[: steps * BATCH].view(steps, BATCH):
-            log_p, label = (
-                network(pixels[rows] / 255).log_softmax(1),
-                (-((bins - ages[rows, None]) ** 2) / 2).softmax(1),
-            )
-            loss = (
-                nn.functional.kl_div(log_p, label, reduction="batchmean")
-                + (log_p.exp() @ bins - ages[rows]).abs().mean()
-            )
-            adam.zero_grad()
-            loss.backward()
-            adam.step()
-        loss.item()  # waits for the device
-        seconds.append(time.perf_counter() - began)
-    return steps * BATCH / statistics.mean(seconds[1:])
+PAPER_MAE = 5.94  # the best of the paper recipe's runs on these images, trained on 60% of them
+EPOCHS_TO_MATCH = 12
 
 
-def ours(source: Path, epochs: int) -> float:
-    """Over every epoch but the first, with its checkpoints and progress reports."""
-    with tempfile.TemporaryDirectory(dir=source.parent) as out:
-        command = [sys.executable, "-m", "ldlage"]
-        subprocess.run([*command, "prepare", source, f"{out}/data", "data.test_share=0"], check=True)
-        subprocess.run(
-            [*command, "train", f"{out}/data", f"{out}/run", "--config", "paper", f"train.epochs={epochs}"], check=True
+def whole_run(scratch: Path, images: int, epochs: int) -> None:
+    data = prepared(scratch, images, test_share=0)
+
+    def theirs() -> None:
+        with cluster.session():
+            sets = {"train": stock.as_dataset(data.stack(index := data.index()), index["age"].to_numpy())}
+            stock.trainer(stock.geinet, sets, out, epochs=epochs, batch_size=128, sigma=1).fit()
+
+    ray.cloudpickle.register_pickle_by_value(stock)
+    with tempfile.TemporaryDirectory() as out:
+        words = "train", data.url, f"{out}/ours", "--config", "paper", f"train.epochs={epochs}"
+        mine, other = results.seconds(lambda: results.ldlage(*words)), results.seconds(theirs)
+    results.report("The paper's whole run", other / mine, 3, f"{mine:.0f} s against {other:.0f} s")
+
+
+def time_to_match(utkface: Path) -> None:
+    with tempfile.TemporaryDirectory() as out:
+        results.ldlage("prepare", utkface, f"{out}/data", "--skip-bad", "data.size=[128,88]", "data.color=false")
+        mine = results.seconds(
+            lambda: results.ldlage("train", f"{out}/data", f"{out}/run", f"train.epochs={EPOCHS_TO_MATCH}")
         )
-        history = ldlage.load(f"{out}/run", device="cpu").card.history
-    return statistics.harmonic_mean([epoch.images_per_second for epoch in history[1:]])
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("scratch", type=Path)
-    parser.add_argument("--images", type=int, default=31_923)
-    parser.add_argument("--epochs", type=int, default=30)
-    options = parser.parse_args()
-    tuned = ours(write_geis(options.scratch.resolve() / f"geis-{options.images}", options.images), options.epochs)
-    plain = eager(options.images, min(options.epochs, 6))
-    device = torch.cuda.get_device_name() if torch.cuda.is_available() else f"{torch.get_num_threads()} CPU cores"
-    print(f"{device}, torch {torch.__version__}: ldlage train {tuned:,.1f} images/s, eager {plain:,.1f}")
-    print(f"Ratio {tuned / plain:.2f} (target 3 on an H100)")
+        mae, images = (
+            json.loads(Path(out, "run/metrics.json").read_text())["mae"],
+            ldlage.load(f"{out}/run").card.subjects["train"],
+        )
+    assert mae <= PAPER_MAE, f"{EPOCHS_TO_MATCH} epochs reach only {mae:.2f}"
+    other = 100 * (images // 128) * step.milliseconds(step.theirs(stock.geinet(), False), 300 if step.GPU else 4) / 1000
+    detail = f"MAE {mae:.2f} in {mine:.0f} s, with start-up and testing, against {other:,.0f} s of steps"
+    results.report("Time to the paper recipe's MAE on UTKFace", other / mine, 10 if step.GPU else 100, detail)
 
 
 if __name__ == "__main__":
-    main()
+    parser = results.parser(__doc__)
+    parser.add_argument("--images", type=int, default=31_923)
+    parser.add_argument("--epochs", type=int, default=100)
+    parser.add_argument("--utkface", type=Path, metavar="FOLDER")
+    given = parser.parse_args()
+    time_to_match(given.utkface) if given.utkface else whole_run(given.scratch, given.images, given.epochs)

@@ -1,4 +1,5 @@
-# ray up cluster/aws.yaml. Set `image`, the region, and the instance profile, whose role must reach your bucket.
+# ray up cluster/aws.yaml. Set `image`, the region, and the instance profile, whose role must reach your bucket
+# and, for the autoscaler on the head, start EC2 instances with that same profile.
 # Ray's own security group admits only SSH from outside. `ray dashboard cluster/aws.yaml` tunnels to the dashboard.
 cluster_name: ldlage
 max_workers: 12
@@ -12,7 +13,7 @@ auth:
 docker:
   image: ldlage:0.1.0
   container_name: ldlage
-  run_options: [--ulimit, "nofile=65536:65536"]
+  run_options: [--user, root, --ulimit, "nofile=65536:65536"]
 file_mounts:
   ~/.ray/auth_token: ~/.ray/auth_token  # `ray get-auth-token --generate` makes it
 head_node_type: head

@@ -12,7 +12,7 @@ max_workers: 2
 docker:
   image: ldlage:0.1.0
   container_name: ldlage
-  run_options: [--ulimit, "nofile=65536:65536", --env-file, /etc/ldlage/storage.env]
+  run_options: [--user, root, --ulimit, "nofile=65536:65536", --env-file, /etc/ldlage/storage.env]
 file_mounts:
   ~/.ray/auth_token: ~/.ray/auth_token  # `ray get-auth-token --generate` makes it
 setup_commands: []

@@ -1,5 +1,6 @@
 """Messages and progress, on standard error."""
 
+import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -23,6 +24,17 @@ def count(number: int, noun: str) -> str:
 
 def clock(seconds: float) -> str:
     return str(timedelta(seconds=round(seconds))).removeprefix("0:")
+
+
+@contextmanager
+def without_logging() -> Iterator[None]:
+    """Around a library that logs its own routine. Errors still pass."""
+    before = logging.root.manager.disable
+    logging.disable(max(before, logging.WARNING))
+    try:
+        yield
+    finally:
+        logging.disable(before)
 
 
 @contextmanager

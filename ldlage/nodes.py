@@ -65,13 +65,14 @@ def require_shared(reads: Sequence[str], writes: Sequence[str]) -> None:
         )
     if not others or not paths | markers:
         return
-    sees = ray.remote(num_cpus=0)(lambda files: [os.path.exists(file) for file in files])
+    files = [*(paths | markers).values()]
+    sees = ray.remote(num_cpus=0)(lambda: [os.path.exists(file) for file in files])
     try:
         for marker in markers.values():
             storage.write(marker, b"")
         for node in others:
             asking = sees.options(label_selector={"ray.io/node-id": node["NodeID"]})
-            for url, seen in zip(paths | markers, ray.get(asking.remote([*(paths | markers).values()])), strict=True):
+            for url, seen in zip(paths | markers, ray.get(asking.remote()), strict=True):
                 if not seen:
                     raise UserError(
                         f"The node {node['NodeManagerHostname']} cannot reach {url}. "

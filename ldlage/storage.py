@@ -23,7 +23,8 @@ from ldlage.errors import BadInput, Unreachable, UserError
 
 PathLike = str | os.PathLike[str]
 Record = TypeVar("Record", bound=BaseModel)
-Rest, Result = ParamSpec("Rest"), TypeVar("Result")
+Rest = ParamSpec("Rest")
+Result = TypeVar("Result")
 STRAY = re.compile(r"(^|/)(\.|~\$|__MACOSX/|@eaDir/|Thumbs\.db$|desktop\.ini$)", re.IGNORECASE)
 SMALL_FILE = 2**16
 EXTRAS = {"s3": "s3", "gs": "gcs", "gcs": "gcs"}
@@ -213,7 +214,9 @@ def create(url: str, data: bytes) -> bool:
         try:
             with fs.open(path, "xb") as file:
                 file.write(data)
-        except FileExistsError:
+        except OSError:  # FileExistsError on a disk; each bucket has a failed precondition of its own
+            if not fs.exists(path):
+                raise
             return False
     return True
 

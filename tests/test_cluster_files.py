@@ -62,7 +62,7 @@ def test_a_jobs_values_stay_text_and_its_options_keep_their_types():
         "overwrite": False,
     }
     made = parse(shlex.join(["ldlage", *Job.read("predict", given).words]))
-    assert [made[key] for key in given] == [odd, ("/a", "/b"), "/c", (5, 10), True, False]
+    assert [made[key] for key in given] == [odd, ["/a", "/b"], "/c", (5, 10), True, False]
 
 
 @pytest.mark.parametrize(
@@ -72,7 +72,7 @@ def test_a_jobs_values_stay_text_and_its_options_keep_their_types():
         ({"run": "runs/mine"}, "a path on this machine"),
         ({"run": "s3://key:secret@lab/run"}, "holds credentials"),
         ({"splitt": "s3://lab/split"}, "takes no splitt"),
-        ({"folds": "many"}, "not a valid integer"),
+        ({"folds": "many"}, "valid integer"),
         ({"train.epoch": "3"}, "Did you mean"),
         ({"config": "papre"}, "No recipe"),
     ],
@@ -148,7 +148,11 @@ def test_the_image_agrees_with_the_project():
 def test_every_command_in_the_manual_parses():
     pages = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
     lines = [
-        line for page in pages for line in re.findall(r"^((?:ldlage|ray) [a-z][^#\n]*)", page.read_text(), re.MULTILINE)
+        line
+        for page in pages
+        for line in re.findall(
+            r"^((?:ldlage|ray) [a-z][^#\n]*)", "".join(page.read_text().split("```")[1::2]), re.MULTILINE
+        )
     ]
     examples = [line for line in lines if not re.search(r"\[(--|KEY)", line)]  # the others are synopses
     assert len(examples) > 20

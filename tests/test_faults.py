@@ -3,6 +3,7 @@
 import os
 import signal
 
+import pandas as pd
 import psutil
 import pytest
 from support import cli, start, wait_for
@@ -62,3 +63,22 @@ def test_an_error_on_one_worker_stops_them_all(dataset, tmp_path):
     (tmp_path / "checkpoints").symlink_to(tmp_path / "unmounted")  # only the first worker writes there
     with pytest.raises(UserError, match=r"^Cannot write .*checkpoints"):
         ldlage.train(dataset, tmp_path, overrides=overrides)
+
+
+def test_a_killed_sweep_resumes_with_no_trial_lost_or_repeated(dataset, tmp_path):
+    words = "tune", dataset, tmp_path, "train.epochs=4", "tune.trials=8"
+    with start(*words) as command:
+        wait_for((tmp_path / "trials.csv").exists)
+        ray = psutil.Process(command.pid).children(recursive=True)
+        command.kill()
+    assert psutil.wait_procs(ray, timeout=180)[1] == []
+    before = pd.read_csv(tmp_path / "trials.csv").set_index("trial")
+    assert "resuming" in cli(*words).stderr
+    after = pd.read_csv(tmp_path / "trials.csv").set_index("trial")
+    assert sorted(after.index) == list(range(1, 9)) and after["loss.sigma"].is_unique
+    assert after["loss.sigma"][before.index].equals(before["loss.sigma"]) and set(after["state"]) <= {
+        "finished",
+        "stopped",
+    }
+    ended = before.index[before["state"] != "running"]
+    assert after["seconds"][ended].equals(before["seconds"][ended])

@@ -46,6 +46,9 @@ class Lab:
     def metrics(self, run):
         return json.loads(self.bucket.cat_file(f"lab/{run}/metrics.json"))
 
+    def weights(self, run):
+        return json.loads(self.bucket.cat_file(f"lab/{run}/model/model.json"))["weights_sha256"]
+
     def trainers(self):
         return [p for p in psutil.Process(self.process.pid).children(recursive=True) if "RayTrainW" in p.name()]
 
@@ -67,7 +70,7 @@ def lab(seaweed, walkers):
 def undisturbed(lab):
     assert "2 workers" in lab.submit("train", "dataset=s3://lab/data", "run=s3://lab/undisturbed", *TRAIN).stderr
     assert lab.metrics("undisturbed")["mae"] < 6.5
-    return lab.metrics("undisturbed")
+    return lab.weights("undisturbed")
 
 
 def finish(command):
@@ -110,7 +113,7 @@ def test_a_worker_is_killed(lab, undisturbed):
     saved = lab.saved("worker")
     lab.trainers()[0].kill()
     assert resumed_after(finish(command)) >= saved
-    assert lab.metrics("worker") == undisturbed
+    assert lab.weights("worker") == undisturbed
 
 
 def test_the_driver_is_killed_amid_checkpoints_and_the_newest_is_cut_short(lab, undisturbed):
@@ -122,7 +125,7 @@ def test_the_driver_is_killed_amid_checkpoints_and_the_newest_is_cut_short(lab, 
     lab.bucket.pipe_file(newest, lab.bucket.cat_file(newest)[:-1000])
     said = cli("train", "s3://lab/data", "s3://lab/driver", *TRAIN, env=lab.env).stderr
     assert "which is damaged" in said and resumed_after(said) == saved - 1
-    assert lab.metrics("driver") == undisturbed
+    assert lab.weights("driver") == undisturbed
 
 
 def test_the_bucket_is_away_for_20_seconds(lab, undisturbed):
@@ -131,14 +134,14 @@ def test_the_bucket_is_away_for_20_seconds(lab, undisturbed):
     time.sleep(20)
     lab.seaweed.open_gateway()
     finish(command)
-    assert lab.metrics("outage") == undisturbed
+    assert lab.weights("outage") == undisturbed
 
 
 def test_two_runs_start_on_one_folder(lab, undisturbed):
     commands = [start("train", "s3://lab/data", "s3://lab/twice", *TRAIN, env=lab.env) for _ in range(2)]
     (first, _), (second, said) = sorted((each.wait(600), each.stderr.read()) for each in commands)
     assert (first, second) == (0, 2) and "Another command" in said
-    assert lab.metrics("twice") == undisturbed
+    assert lab.weights("twice") == undisturbed
 
 
 def test_a_node_is_removed_and_the_run_goes_on_with_one_worker(lab, undisturbed):
@@ -150,4 +153,4 @@ def test_a_node_is_removed_and_the_run_goes_on_with_one_worker(lab, undisturbed)
     finally:
         lab.order("add")
     assert "on 1 of 2 workers" in said and resumed_after(said) >= saved
-    assert lab.metrics("node")["mae"] == pytest.approx(undisturbed["mae"], rel=0.2)
+    assert lab.metrics("node")["mae"] == pytest.approx(lab.metrics("undisturbed")["mae"], rel=0.2)

@@ -5,6 +5,7 @@ import shutil
 import struct
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from ray.train import RunConfig, ScalingConfig, get_context
@@ -15,6 +16,7 @@ from tensorboardX.proto.event_pb2 import Event
 import ldlage
 from ldlage import UserError
 from ldlage.config import Holdout, Settings
+from ldlage.data import sharding
 from ldlage.data.dataset import Dataset
 from ldlage.data.pixels import Preprocessing
 from ldlage.splits.holdout import roles
@@ -152,3 +154,28 @@ def test_divergence_reaches_the_user_without_a_retry(dataset, tmp_path):
     with pytest.raises(UserError, match=r"^Training diverged"):
         ldlage.train(dataset, tmp_path, overrides={"train.learning_rate": 1e12, "train.epochs": 2})
     assert not (tmp_path / "model").exists()
+
+
+def test_images_that_do_not_fit_are_streamed_and_train_as_well(walkers, run, tmp_path, monkeypatch, capfd):
+    by_age = pd.read_csv(walkers / "Age_gender_info.csv", dtype={"ID": str}).sort_values("Age")
+    source = write(
+        tmp_path / "source",
+        {f"{n:03d}.png": (walkers / f"GEI/{name}.png").read_bytes() for n, name in enumerate(by_age["ID"])},
+    )
+    by_age.assign(ID=[f"{n:03d}" for n in range(600)]).to_csv(source / "ages.csv", index=False)
+    monkeypatch.setattr(sharding, "SHARD_BYTES", 60 * 128 * 88)
+    ldlage.prepare(source, tmp_path / "data", overrides={"data.test_share": 0.5})
+    assert Dataset.open(tmp_path / "data").index().groupby("shard")["age"].mean().between(18, 34).all()
+    metrics = ldlage.train(tmp_path / "data", tmp_path / "run", overrides=AS_RUN | {"train.memory_gb": 0.0024})
+    assert "Streaming the images" in capfd.readouterr().err
+    assert metrics["mae"] < 1.2 * json.loads((run / "metrics.json").read_text())["mae"]
+
+
+def test_a_run_from_before_a_setting_existed_resumes(dataset, run, tmp_path):
+    copy = shutil.copytree(run, tmp_path / "run")
+    begun = json.loads((copy / "run.json").read_text())
+    del begun["command"], begun["settings"]["loss.sigma_growth"], begun["settings"]["model.members"]
+    (copy / "run.json").write_text(json.dumps(begun))
+    with pytest.raises(UserError, match=r"loss\.sigma_growth=0"):
+        ldlage.train(dataset, copy, overrides=AS_RUN | {"loss.sigma_growth": 1})
+    assert ldlage.train(dataset, copy, overrides=AS_RUN) == json.loads((run / "metrics.json").read_text())

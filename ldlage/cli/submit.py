@@ -1,7 +1,6 @@
 """`ldlage submit`: hands a job to a cluster through the Ray Jobs API."""
 
 import asyncio
-import logging
 import os
 import shlex
 import shutil
@@ -54,7 +53,7 @@ def submit(
         raise UserError(f"--address is the URL of Ray's dashboard, such as {DEFAULT_ADDRESS}, not {address}.")
     name, variables = f"ldlage-{planned.words[0]}-{uuid.uuid4().hex[:8]}", {} if shared_disk else {NO_SHARED_DISK: "1"}
     try:
-        with tempfile.TemporaryDirectory() as folder, mock.patch.object(logging.root.manager, "disable", logging.INFO):
+        with tempfile.TemporaryDirectory() as folder, console.without_logging():
             _stage(planned, Path(folder))
             with mock.patch.dict(os.environ, RAY_API_SERVER_ADDRESS=address, RAY_ADDRESS=address):  # these would win
                 client = JobSubmissionClient(address)

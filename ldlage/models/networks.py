@@ -58,13 +58,24 @@ class Compact(nn.Module):
             *(nn.Sequential(_downsample(a, b, 3, 2), Residual(b)) for a, b in itertools.pairwise(self.WIDTHS))
         )
         self.head = nn.Linear(self.WIDTHS[-1], bins)
-        for weight in self.head.parameters():  # larger ones would linger as noise from one age to the next
-            nn.init.normal_(weight, std=0.002)
+        start_smooth(self.head)
 
     def forward(self, x: Tensor) -> Tensor:
         x = x - x.mean((1, 2, 3), keepdim=True)  # exposure and contrast say nothing about age
         x = x / (x.square().mean((1, 2, 3), keepdim=True).sqrt() + 0.02)
         return self.head(self.stages(self.stem(x)).mean((2, 3)))
+
+
+def start_smooth(head: nn.Linear) -> None:
+    """Starts each feature as a random, slow wave over the ages.
+
+    White noise would linger from one age to the next. From zero, the net learns to say "old" by silencing every
+    feature, since the mean of a flat distribution is 50; and then it can say nothing older.
+    """
+    waves, ages = torch.arange(1, 9), (torch.arange(head.out_features)[:, None] + 0.5) / head.out_features
+    with torch.no_grad():
+        head.weight.copy_((math.pi * waves * ages).cos() / waves @ torch.randn(len(waves), head.in_features) / 20)
+        head.bias.zero_()
 
 
 def _downsample(inputs: int, outputs: int, kernel: int, stride: int) -> nn.Sequential:

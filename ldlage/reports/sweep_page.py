@@ -92,7 +92,7 @@ def _panel(axes: Axes, table: pd.DataFrame, key: str, dimension: Any) -> None:
         axes.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
         axes.xaxis.set(major_formatter=FormatStrFormatter("%g"), minor_formatter=NullFormatter())
     if (unfinished := table["state"].isin(["stopped", "diverged"])).any():
-        top = {"transform": axes.get_xaxis_transform(), "clip_on": False}
+        top: dict[str, Any] = {"transform": axes.get_xaxis_transform(), "clip_on": False}
         axes.plot(x[unfinished], [1] * unfinished.sum(), "x", ms=4, color=GREY, label="Stopped or diverged", **top)
     for label, chosen, color in (
         ("Finished", table["state"] == "finished", BLUE),
@@ -108,8 +108,7 @@ def _curves(sweep: Sweep) -> Figure:
     for trial in sweep.table[::-1].fillna({"rank": 0}).to_dict("records"):
         color = ORANGE if trial["rank"] == 1 else BLUE if trial["state"] == "finished" else GREY
         curve = sweep.curves[trial["trial"], trial["train.seed"]]
-        look = {"lw": 1.8} if color == ORANGE else {"lw": 0.8, "alpha": 0.6}
-        axes.plot(range(1, len(curve) + 1), curve, ".-", ms=3, color=color, **look)
+        axes.plot(range(1, len(curve) + 1), curve, ".-", ms=3, color=color, lw=1.8 if color == ORANGE else 0.7)
     best = sweep.table["validation_mae"].min()
     axes.set(xlabel="Epoch", ylabel="Validation MAE (years)", ylim=(0.9 * best, min(axes.get_ylim()[1], 4 * best)))
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))

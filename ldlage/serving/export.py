@@ -1,16 +1,14 @@
 """`ldlage export`: the whole predictor, from pixels to intervals, as one ONNX file."""
 
 import io
-import logging
 import warnings
 from contextlib import redirect_stdout
-from unittest import mock
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ldlage import storage
+from ldlage import console, storage
 from ldlage.errors import UserError
 from ldlage.models.calibration import DEFAULT_LEVEL, age_group
 from ldlage.models.model import Model, load
@@ -64,7 +62,7 @@ def export(
     with (
         warnings.catch_warnings(action="ignore"),
         redirect_stdout(io.StringIO()),
-        mock.patch.object(logging.root.manager, "disable", logging.WARNING),
+        console.without_logging(),
     ):
         program = torch.onnx.export(
             Graph(loaded, level).eval(),

@@ -72,4 +72,5 @@ REFUSALS: dict[int | str, dict[str, Any]] = {
         422: "A bad option, or a body that is one unusable image",
         429: "Overloaded; see Retry-After",
     }.items()
-} | {503: {"description": "Overloaded or starting; see Retry-After"}}
+}
+REFUSALS[503] = {"description": "Overloaded or starting; see Retry-After"}  # from Serve itself, as plain text

@@ -65,7 +65,7 @@ class Bench:
         return torch.device("cuda" if self.capacity.on_gpu and not self.nested else "cpu")
 
     def share_images(self) -> None:
-        """In the driver. If all trials want the same, the actors of a node then read one copy, in Ray's object store."""
+        """In the driver. If all trials want the same, a node's actors then read one copy, in Ray's object store."""
         if len(self.folds) == 1 and not self.nested:
             self._shared = self._read(0)
 

@@ -98,7 +98,9 @@ class Training:
         settings, jobs = self.job.settings, []
         origin = self.origin and dataclasses.replace(self.origin, seen=Seen())  # workers need none of that
         for member in range(settings.model.members):
-            job = dataclasses.replace(self.job, start_from=origin and functools.partial(origin.weights, member))
+            job = dataclasses.replace(
+                self.job, start_from=functools.partial(origin.weights, member) if origin else None
+            )
             if settings.model.members > 1:
                 checkpoints = Checkpoints(storage.join(self.folder, "members", str(member), "checkpoints"))
                 seeded = settings.changed({"train.seed": settings.train.seed + member})

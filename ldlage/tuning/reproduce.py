@@ -59,7 +59,7 @@ def reproduce(
                 name: result.model_dump(exclude_defaults=True) for name, result in zip(folders, results, strict=True)
             }
             summary = comparison.summary(notes) | {"departures": runs.differences(paper.flat(runs.SECTIONS), settings)}
-            page = paper_page.render(comparison, summary, settings.report.images or summary["synthetic"])
+            page = paper_page.render(comparison, summary, settings.report.images or bool(data.manifest.synthetic))
             storage.write(storage.join(folder, "report.html"), page.encode())
             storage.write_json(storage.join(folder, "metrics.json"), summary)
     return summary

@@ -53,7 +53,7 @@ class Space:
             raise UserError(f"A grid takes lists, and {ranges[0]} is a range. List values, or set tune.search=optuna.")
         search = base.tune.search or ("optuna" if ranges else "grid")
         base = base.changed({"tune.space": typed, "tune.search": search})
-        return cls(base, dimensions, typed.get(SEED, [base.train.seed]))
+        return cls(base, dimensions, list(typed.get(SEED, [base.train.seed])))
 
     @property
     def trials(self) -> int:
