@@ -5,10 +5,12 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from typing import TypeVar
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
+Result = TypeVar("Result")
 LOG_LINE_SECONDS = 15  # between progress lines, where there is no terminal to redraw
 
 _console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -16,6 +18,13 @@ _console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft
 
 def say(message: str) -> None:
     _console.print(message)
+
+
+def overheard(job: Callable[[], Result]) -> tuple[Result, str]:
+    """A job's result and what it would have said, for a process that has no user."""
+    with _console.capture() as said:
+        result = job()
+    return result, said.get()
 
 
 def count(number: int, noun: str) -> str:

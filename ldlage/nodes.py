@@ -3,7 +3,8 @@
 import os
 import time
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 import ray
 from ray._private.state import state
@@ -12,6 +13,7 @@ from ray.autoscaler.sdk import request_resources
 from ldlage import console, storage
 from ldlage.errors import UserError
 
+Result = TypeVar("Result")
 NO_SHARED_DISK = "LDLAGE_NO_SHARED_DISK"  # set in a job, whose nodes may not have started yet and cannot be asked
 UNLIMITED = 1000  # nodes in a group whose size has no limit
 
@@ -51,6 +53,17 @@ def await_gpus(count: int, seconds: float) -> None:
 def this_one() -> dict[str, str]:
     """As a label selector."""
     return {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
+
+
+def run_where(unit: str, cpus: int, job: Callable[[], Result]) -> Result:
+    """Here, if this node has any of the unit, GPU or CPU. A head often has none, and then another node runs the job."""
+    if any(node["Resources"].get(unit) for node in ray.nodes() if node["NodeID"] in this_one().values()):
+        return job()
+    elsewhere = ray.remote(num_cpus=cpus, num_gpus=int(unit == "GPU"), max_calls=1)(lambda: console.overheard(job))
+    result, said = ray.get(elsewhere.remote())
+    if said:
+        console.say(said.rstrip())
+    return result
 
 
 def require_shared(reads: Sequence[str], writes: Sequence[str]) -> None:

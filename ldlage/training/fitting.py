@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from ldlage import cluster, console
+from ldlage import cluster, console, nodes
 from ldlage.console import count
 from ldlage.errors import UserError
 from ldlage.training import run as runs
@@ -28,20 +28,27 @@ def session_for(trainings: Sequence[Training], address: str | None) -> Iterator[
         yield
 
 
-def complete(trainings: Sequence[Training], run: str) -> list[dict[str, Any] | None]:
-    """Fits and saves those that have no model yet, and tests them all. Within `session_for`, with `run` held."""
+def complete(trainings: Sequence[Training], run: str, fitted: Training | None = None) -> list[dict[str, Any] | None]:
+    """Fits and saves those that have no model yet, and tests them all. Within `session_for`, with `run` held.
+
+    One may be `fitted` already, as a sweep's winner is.
+    """
     left = [training for training in trainings if not training.has_model()]
     for training in left:
         runs.begin(training.folder, training.job.settings, training.fingerprint)
-    if left:
-        _describe(left[0], folds=len(left))
-        if len(left) == 1 and left[0].job.settings.model.members == 1:
-            _alone(left[0])
+    if unfit := [training for training in left if training is not fitted]:
+        _describe(unfit[0], folds=len(unfit))
+        if len(unfit) == 1 and unfit[0].job.settings.model.members == 1:
+            _alone(unfit[0])
         else:
-            _side_by_side(left, run)
-    for training in left:
-        training.save_model()
-    return [training.test() for training in trainings]
+            _side_by_side(unfit, run)
+    return [training.test() if training.has_model() else _finish(training) for training in trainings]
+
+
+def _finish(training: Training) -> dict[str, Any] | None:
+    """Calibrating and testing a large network wants the hardware that trained it."""
+    capacity = Capacity.of(training.job.settings.train)
+    return nodes.run_where(capacity.unit, capacity.cpus_each(1), training.finish)
 
 
 def _alone(training: Training) -> None:

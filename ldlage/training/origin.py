@@ -16,6 +16,7 @@ from ldlage.models import folder
 from ldlage.models.card import Card
 from ldlage.models.model import load
 from ldlage.models.seen import Seen
+from ldlage.splits.holdout import LEAST_CALIBRATION, REPEATS
 
 
 @dataclass(frozen=True)
@@ -43,10 +44,11 @@ class Origin:
         kept = {role: rows[role][~seen_in(self.seen, data, rows[role])] for role in ("validation", "calibration")}
         if lost := sum(len(rows[role]) - len(some) for role, some in kept.items()):
             way_out = "If the same IDs name different people here, pass --other-people."
-            if any(2 * len(some) < len(rows[role]) for role, some in kept.items()):
-                raise UserError(f"{self.url} has seen most of the subjects that would be held out. {way_out}")
+            least = {"validation": 1, "calibration": LEAST_CALIBRATION}
+            if any(len(some) < min(least[role], len(rows[role])) for role, some in kept.items()):
+                raise UserError(f"{self.url} has seen too many of the subjects that would be held out. {way_out}")
             console.say(f"Not held out, because {self.url} has seen them: {console.count(lost, 'image')}. {way_out}")
-        return rows | kept
+        return rows | kept | {REPEATS: rows[REPEATS][~seen_in(self.seen, data, rows[REPEATS])]}
 
     def weights(self, member: int) -> dict[str, Tensor]:
         tensors = safetensors.torch.load(folder.read_weights(self.url, self.card))

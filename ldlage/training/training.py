@@ -56,7 +56,11 @@ class Training:
     def has_model(self) -> bool:
         return storage.exists(storage.join(self.model, models.CARD))
 
-    def save_model(self) -> None:
+    def finish(self) -> dict[str, Any] | None:
+        self._save_model()
+        return self.test()
+
+    def _save_model(self) -> None:
         """From the last checkpoint of each member."""
         settings, rows, origin = self.job.settings, self.rows, self.origin
         finals = [job.final_checkpoint() for job in self.members()]

@@ -14,7 +14,11 @@ import ray
 import ray.train
 import torch
 import torch.distributed as dist
+from ray.experimental import internal_kv
 from ray.train.torch import get_device
+from ray.train.v2._internal.execution.scaling_policy.autoscaling_coordinator_client import (
+    TrainAutoscalingCoordinatorClient,
+)
 from ray.train.v2.api.config import FailureConfig, RunConfig, ScalingConfig
 from ray.train.v2.torch.torch_trainer import TorchTrainer
 
@@ -56,7 +60,16 @@ def fit(
             ),
             run_config=RunConfig(**where, failure_config=FailureConfig(max_failures=RESTARTS)),
         )
+        _cancel_last_request(folder, trainer.train_run_context.run_id)
         yield from _fit_and_relay(trainer, mailbox)
+
+
+def _cancel_last_request(folder: str, run_id: str) -> None:
+    """Train keeps a killed run's resources reserved for three minutes, and an elastic run would wait that out."""
+    key = f"ldlage-train/{folder}".encode(errors="replace")
+    if last := internal_kv._internal_kv_get(key):
+        TrainAutoscalingCoordinatorClient(f"train-{last.decode()}").cancel_resource_request()
+    internal_kv._internal_kv_put(key, run_id.encode())
 
 
 @dataclass

@@ -135,11 +135,9 @@ def _conclude(search: Search, data: Dataset, rows: dict[str, pd.DataFrame], fold
     if (last := runs.read(own)) and runs.differences(last.settings, settings):  # a larger sweep has a new winner
         for outdated in (storage.join(model, CARD), storage.join(folder, "folds"), own):
             storage.remove(outdated)
-    runs.begin(own, settings, training.fingerprint)
-    if settings.model.members == 1 and not training.has_model():  # its trial is all the training that it needs
-        training.save_model()
     others = [Training.plan(data, fold, settings, folder, "", None) for fold in folds[1:]]
-    tested, *repeated = (metrics or {} for metrics in fitting.complete([training, *others], folder))
+    fitted = training if settings.model.members == 1 else None  # a trial trains one network
+    tested, *repeated = (metrics or {} for metrics in fitting.complete([training, *others], folder, fitted))
     spread = [
         {"candidate": fold.candidate, "trains_on": fold.trains_on, "overlaps_choice": True, **metrics}
         for fold, metrics in zip(folds[1:], repeated, strict=True)
