@@ -22,7 +22,7 @@ import psutil
 import results
 from geis import a_model, write_geis
 
-PORT, CLIENTS, BATCH, SECONDS = 8765, 32, 64, 12
+PORT, CLIENTS, BATCH, SECONDS = 8765, 32, 64, 8
 KEY = secrets.token_hex(16)
 CLUSTER = {"RAY_SERVE_THROUGHPUT_OPTIMIZED": "1", "RAY_SERVE_ENABLE_HA_PROXY": "1"}
 
@@ -87,7 +87,7 @@ async def load(bodies: list[tuple[bytes, str]], clients: int, seconds: float) ->
 def measure(title: str, bodies: list[tuple[bytes, str]], clients: int, images: int = 1) -> tuple[float, str]:
     asyncio.run(load(bodies, clients, 3))
     began = time.perf_counter()
-    latencies = asyncio.run(load(bodies, clients, SECONDS if clients > 1 else 3))
+    latencies = asyncio.run(load(bodies, clients, SECONDS))
     rate = images * len(latencies) / (time.perf_counter() - began)
     words = "{:,.0f} images/s, p50 {:.1f} ms, p99 {:.1f} ms".format(rate, *1000 * np.quantile(latencies, [0.5, 0.99]))
     print(f"  {title}, {clients} clients: {words}", flush=True)
@@ -109,10 +109,8 @@ def main(options: argparse.Namespace) -> None:
     forms = [as_form(files[at : at + BATCH]) for at in range(0, len(files) - BATCH, BATCH)]
     ours = *results.LDLAGE, "serve", model, "--port", PORT
     with server(sys.executable, Path(__file__), "--plain", model):
-        measure("Plain", singles, 1)
-        base, theirs = measure("Plain", singles, CLIENTS)
+        base, theirs = max(measure("Plain", singles, clients) for clients in (1, 2, 4, CLIENTS))  # it is best with few
     with server(*ours):
-        measure("Default", singles, 1)
         measure("Default", singles, CLIENTS)
         rate, words = measure(f"Default, {BATCH} a request", forms, 4, BATCH)
         results.report("Serving batched requests", rate / base, 8, f"{words}; against {theirs}")

@@ -4,3 +4,5 @@ model:
 loss:
   sigma: 3
   sigma_growth: 1
+train:
+  epochs: 25

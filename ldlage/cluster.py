@@ -129,8 +129,8 @@ def map_on_actors(
     tables: Sequence[pa.Table],
     most: int,
     resources: dict[str, Any],
-) -> ray.data.Dataset:
-    """As `map_tables`, with a function that each actor of a pool builds once."""
+) -> Iterator[pa.Table]:
+    """The results of `map_tables`, with a function that each actor of a pool builds once."""
 
     class Actor:
         def __init__(self) -> None:
@@ -141,7 +141,23 @@ def map_on_actors(
 
     size = min(most, len(tables))
     pool = ray.data.ActorPoolStrategy(min_size=1, max_size=size, initial_size=size)
-    return _blocks(tables).map_batches(Actor, batch_size=None, batch_format="pyarrow", compute=pool, **resources)
+    found = results(
+        _blocks(tables).map_batches(Actor, batch_size=None, batch_format="pyarrow", compute=pool, **resources)
+    )
+    with _without_stderr():  # Ray's C++ side warns of how Ray Data itself starts any actor (ray-project/ray#53727)
+        first = next(found)
+    yield first
+    yield from found
+
+
+@contextmanager
+def _without_stderr() -> Iterator[None]:
+    with open(os.dup(2), "wb") as saved, open(os.devnull, "wb") as nowhere:
+        os.dup2(nowhere.fileno(), 2)
+        try:
+            yield
+        finally:
+            os.dup2(saved.fileno(), 2)
 
 
 def _blocks(tables: Sequence[pa.Table]) -> ray.data.Dataset:

@@ -62,7 +62,7 @@ class Loss(Section):
 
 
 class Train(Section):
-    epochs: int = Field(50, ge=1, description="Passes over the training images; more, if needed for 1,000 steps")
+    epochs: int = Field(50, ge=1, description="Passes over the training images; more, if needed for 100 steps")
     batch_size: int = Field(64, ge=2, description="Images in a step, over all workers")
     optimizer: Literal["muon", "adam"] = Field(
         "muon", description="`muon` is for hidden convolutions; Adam does the rest"

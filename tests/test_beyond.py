@@ -52,9 +52,9 @@ def test_small_data_gets_enough_steps_unless_epochs_are_set_or_begun(tmp_path):
     def epochs(images, **overrides):
         return recipe.with_enough_epochs(resolve(None, overrides, ["train"]), images, str(tmp_path)).train.epochs
 
-    assert (epochs(200), epochs(5000), epochs(200, train={"epochs": 50})) == (334, 50, 50)
+    assert (epochs(30), epochs(5000), epochs(30, train={"epochs": 50})) == (100, 50, 50)
     runs.begin(str(tmp_path), Settings(), "")
-    assert epochs(200) == 50
+    assert epochs(30) == 50
 
 
 def test_calibrate_mends_a_borrowed_models_intervals_and_keeps_its_ages(run, model, lab, tmp_path):

@@ -1,7 +1,9 @@
 """Split conformal intervals that hold within each group of true ages. Arrays are (N, K) float64 unless noted."""
 
+import itertools
 import math
 from fractions import Fraction
+from functools import lru_cache
 
 import numpy as np
 from pydantic import BaseModel
@@ -77,15 +79,7 @@ class Calibration(BaseModel):
         if not self.supports(level):
             most = math.floor(1e4 * self.subjects / (self.subjects + 1)) / 1e4
             raise UserError(f"The model's {self.subjects:,} calibration subjects support a level of {most} at most.")
-        pools = [[group] for group in range(len(self.scores))]
-        while True:
-            sizes = [sum(len(self.scores[group]) for group in pool) for pool in pools]
-            at = int(np.argmin(sizes))
-            if _rank(sizes[at], level) <= sizes[at]:
-                return pools
-            other = min((n for n in (at - 1, at + 1) if 0 <= n < len(pools)), key=sizes.__getitem__)
-            left = min(at, other)
-            pools[left : left + 2] = [pools[left] + pools[left + 1]]
+        return _pools(tuple(map(len, self.scores)), level)
 
     def caveat(self, level: float) -> str | None:
         merged = [group_name(pool[0], pool[-1]) for pool in self.pools(level) if len(pool) > 1]
@@ -100,7 +94,7 @@ class Calibration(BaseModel):
         """For each age group."""
         found = np.empty(len(self.scores))
         for pool in self.pools(level):
-            scores = np.sort(np.concatenate([self.scores[group] for group in pool]))
+            scores = sorted(itertools.chain(*(self.scores[group] for group in pool)))
             found[pool] = scores[_rank(len(scores), level) - 1]
         return found
 
@@ -108,6 +102,20 @@ class Calibration(BaseModel):
         return span(bin_scores(p) <= self.thresholds(level)[age_group(np.arange(p.shape[1]))], age)
 
 
+@lru_cache(maxsize=64)  # a server is asked for the same level again and again
+def _pools(subjects: tuple[int, ...], level: float) -> list[list[int]]:
+    pools = [[group] for group in range(len(subjects))]
+    while True:
+        sizes = [sum(subjects[group] for group in pool) for pool in pools]
+        at = int(np.argmin(sizes))
+        if _rank(sizes[at], level) <= sizes[at]:
+            return pools
+        other = min((n for n in (at - 1, at + 1) if 0 <= n < len(pools)), key=sizes.__getitem__)
+        left = min(at, other)
+        pools[left : left + 2] = [pools[left] + pools[left + 1]]
+
+
+@lru_cache(maxsize=256)
 def _rank(subjects: int, level: float) -> int:
     return math.ceil((subjects + 1) * Fraction(str(level)))  # in floats, 100 * 0.55 exceeds 55
 

@@ -88,7 +88,7 @@ class Replica:
     def __init__(self, arguments: Arguments) -> None:
         self._key_digest = arguments.key_digest or access.key_digest()
         access.require_key_on(reachable_host(), self._key_digest)
-        torch.set_num_threads(1)  # the replica's other CPU decodes, and speaks HTTP
+        torch.set_num_threads(1)  # threads that run a batch each do more than threads that share one
         self._model = working_model(arguments.model, "cuda" if arguments.gpu else "cpu")
         self._name = uuid.uuid4().hex[:8]
         self._metrics = Metrics(self._model.card.id, self._name)

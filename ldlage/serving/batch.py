@@ -141,7 +141,7 @@ def _on_ray(model: Model, work: Sequence[Work], level: float, address: str | Non
         resources = {"num_gpus": 100 // a_gpu / 100, "num_cpus": 0} if capacity.on_gpu else {"num_cpus": 1}
         tables = [pa.table({"work": [pickle.dumps(part)]}) for part in work]
         build = functools.partial(_Predictor, model.url, model.card.id, level, "cuda" if capacity.on_gpu else "cpu")
-        for table in cluster.results(cluster.map_on_actors(build, tables, capacity.units * a_gpu, resources)):
+        for table in cluster.map_on_actors(build, tables, capacity.units * a_gpu, resources):
             yield from (pickle.loads(answers) for answers in table["answers"].to_pylist())
 
 

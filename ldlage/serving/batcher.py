@@ -9,25 +9,38 @@ import numpy as np
 from ldlage.models.estimates import Outputs
 from ldlage.models.model import Decoded, Model
 
+MOST_BATCH = 64
+RUNNERS = 2  # one for each of a replica's CPUs
+FULL_BATCH = 16  # images: only so many are worth the second runner, since fewer gain more by waiting for others
+
 
 class Batcher:
     def __init__(self, model: Model) -> None:
-        self._model, self._thread = model, ThreadPoolExecutor(1)
+        self._model, self._threads = model, ThreadPoolExecutor(RUNNERS)
         self._waiting: list[tuple[Sequence[Decoded], asyncio.Future[Outputs]]] = []
-        self._running: asyncio.Task[None] | None = None
+        self._runners: set[asyncio.Task | None] = set()
 
     async def outputs_for(self, decoded: Sequence[Decoded]) -> Outputs:
         """Only decoded pixels come here, all of one shape, so no caller's input can fail another's."""
         self._waiting.append((decoded, answer := asyncio.get_running_loop().create_future()))
-        if self._running is None:
-            self._running = asyncio.create_task(self._run())
+        if not self._runners or (len(self._runners) < RUNNERS and len(decoded) >= FULL_BATCH):
+            self._runners.add(asyncio.create_task(self._run()))
         return await answer
+
+    def _take(self) -> list[tuple[Sequence[Decoded], asyncio.Future[Outputs]]]:
+        """The oldest requests, until they fill a batch: more would only make the first of them wait longer."""
+        batch, images = [], 0
+        while self._waiting and images < MOST_BATCH:
+            if not (request := self._waiting.pop(0))[1].cancelled():
+                batch.append(request)
+                images += len(request[0])
+        return batch
 
     async def _run(self) -> None:
         while self._waiting:
-            batch, self._waiting = [each for each in self._waiting if not each[1].cancelled()], []
+            batch = self._take()
             everything = [item for decoded, _ in batch for item in decoded]
-            running = asyncio.wrap_future(self._thread.submit(self._model.outputs_for, everything))
+            running = asyncio.wrap_future(self._threads.submit(self._model.outputs_for, everything))
             await asyncio.wait([running])
             at = 0
             for decoded, answer in batch:
@@ -38,4 +51,4 @@ class Batcher:
                     answer.set_exception(error)
                 else:
                     answer.set_result(running.result()[rows])
-        self._running = None
+        self._runners.remove(asyncio.current_task())

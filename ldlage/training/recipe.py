@@ -7,7 +7,7 @@ from ldlage.config import Recipes, Settings, recipe_names
 from ldlage.data.dataset import Dataset
 from ldlage.training import run as runs
 
-LEAST_STEPS = 1000
+LEAST_STEPS = 100  # and no more: on a few hundred images, many more steps only learn them by heart
 
 
 def for_data(config: Recipes, data: Dataset) -> list[storage.PathLike]:
@@ -16,7 +16,7 @@ def for_data(config: Recipes, data: Dataset) -> list[storage.PathLike]:
 
 
 def with_enough_epochs(settings: Settings, images: int, folder: str) -> Settings:
-    """Unless a user or recipe has set them. Fifty epochs of a few hundred images are too few steps to learn from."""
+    """Unless a user or recipe has set them. With a single batch of images, an epoch is one step."""
     if "epochs" in settings.train.model_fields_set:
         return settings
     if begun := runs.read(folder):
