@@ -74,6 +74,11 @@ def test_a_space_that_makes_no_sense_is_refused(words, cause):
         space(*words)
 
 
+def test_a_grids_order_does_not_depend_on_the_order_of_its_keys():
+    words = "loss.sigma=[1,2,3]", "train.epochs=[4,5,6]"
+    assert space(*words).grid == space(*words[::-1]).grid
+
+
 def test_seeds_are_averaged_and_never_picked(tmp_path):
     search = Search(space("loss.sigma=[1,2]", "train.seed=[7,8,9]"), str(tmp_path))
     maes = {1: {7: 6, 8: 1, 9: 8}, 2: {7: 4.5, 8: 4, 9: 3.5}}

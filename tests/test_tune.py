@@ -20,7 +20,7 @@ SWEEP = {"train.epochs": 2, "train.batch_size": 32, "train.learning_rate": [3e-3
 
 
 def test_a_sweep_picks_on_validation_survives_divergence_and_extends(dataset, tmp_path):
-    first = ldlage.tune(dataset, tmp_path, overrides=SWEEP | {"tune.trials": 2, "tune.seed": 2})
+    first = ldlage.tune(dataset, tmp_path, overrides=SWEEP | {"tune.trials": 2, "tune.seed": 4})
     before = pd.read_csv(tmp_path / "trials.csv")
     metrics = ldlage.tune(dataset, tmp_path, config=tmp_path / "config.yaml", overrides={"tune.trials": 3})
     table = pd.read_csv(tmp_path / "trials.csv")

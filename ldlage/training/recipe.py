@@ -16,10 +16,10 @@ def for_data(config: Recipes, data: Dataset) -> list[storage.PathLike]:
 
 
 def with_enough_epochs(settings: Settings, images: int, folder: str) -> Settings:
-    """Unless a user or recipe has set them. With a single batch of images, an epoch is one step."""
+    """Unless they are set, or the run has begun with the usual number."""
     if "epochs" in settings.train.model_fields_set:
         return settings
-    if begun := runs.read(folder):
-        return settings.changed({"train.epochs": begun.settings["train.epochs"]})
+    if (begun := runs.read(folder)) and begun.settings["train.epochs"] == settings.train.epochs:
+        return settings
     steps = max(1, images // settings.train.batch_size)
     return settings.changed({"train.epochs": max(settings.train.epochs, math.ceil(LEAST_STEPS / steps))})

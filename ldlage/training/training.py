@@ -45,10 +45,8 @@ class Training:
         folder = storage.join(run, "folds", fold.name) if fold.name else run
         rows, fingerprint = holdout.by_role(fold.index, settings.holdout), fold.fingerprint
         if origin:
-            rows, fingerprint = (
-                origin.unseen(rows, data),
-                digest([fingerprint, origin.card.id, len(origin.seen.subjects)]),
-            )
+            rows = origin.unseen(rows, data)
+            fingerprint = digest([fingerprint, origin.card.id, len(origin.seen.subjects)])
         job = plan_job(data, rows, settings, folder)
         runs.check(folder, settings, fingerprint)
         return cls(data, rows, job, folder, model or storage.join(folder, "model"), fingerprint, fold.leakage, origin)

@@ -68,7 +68,7 @@ class Space:
         if (size := math.prod(map(len, lists))) > MOST_COMBINATIONS:
             raise UserError(f"The grid has {size:,} points, past {MOST_COMBINATIONS:,}. Set tune.search=optuna.")
         points = [dict(zip(self.dimensions, values, strict=True)) for values in itertools.product(*lists)]
-        points.sort(key=lambda values: lot("grid", self.base.tune.seed, str(values)))
+        points.sort(key=lambda values: lot("grid", self.base.tune.seed, str(sorted(values.items()))))
         return [values for values in points if self.allows(values)]
 
     def settings(self, values: Values, seed: int) -> Settings:

@@ -1,0 +1,88 @@
+"""Commands that put a model or a cluster to use."""
+
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+import ldlage
+from ldlage.cli.options import (
+    Address,
+    Config,
+    Level,
+    ModelPath,
+    Overwrite,
+    Words,
+    overrides,
+)
+
+app = typer.Typer()
+
+
+@app.command()
+def predict(
+    model: ModelPath,
+    inputs: Annotated[list[str], Argument(help="Images, folders of them, walks, or data sets.")],
+    out: Annotated[str | None, Option(metavar="FILE", help="A CSV or .parquet file. Default: standard output.")] = None,
+    level: Level = 0.9,
+    between: Annotated[
+        tuple[float, float] | None, Option(metavar="AGE AGE", help="Add the probability of this range.")
+    ] = None,
+    rank: Annotated[bool, Option("--rank", help="Put the likeliest in that range first.")] = False,
+    distribution: Annotated[bool, Option("--distribution", help="Add the probability of each age.")] = False,
+    together: Annotated[bool, Option("--together", help="All inputs show one person: give one answer.")] = False,
+    plot: Annotated[str | None, Option(metavar="FILE", help="Draw the distributions: .png, .svg or .pdf.")] = None,
+    overwrite: Overwrite = False,
+    address: Address = None,
+) -> None:
+    """Estimate ages. Exits with 1 if any input gets an error."""
+    from ldlage.cli.predictions import write_predictions
+    from ldlage.serving.answers import Options
+
+    write_predictions(
+        model, inputs, Options(level, between, rank, distribution, together), out, plot, overwrite, address
+    )
+
+
+@app.command()
+def serve(
+    model: ModelPath,
+    settings: Words = None,
+    host: Annotated[str | None, Option(help="Default: 127.0.0.1. Any other needs LDLAGE_API_KEY.")] = None,
+    port: Annotated[int | None, Option(help="Default: 8000.")] = None,
+    config: Config = None,
+    address: Address = None,
+) -> None:
+    """Answer over HTTP, with a page at /. On a cluster: deploy or update, and return."""
+    ldlage.serve(model, host=host, port=port, config=config, overrides=overrides(settings), address=address)
+
+
+@app.command()
+def export(
+    model: ModelPath,
+    out: Annotated[str, Argument(help="The .onnx file to write.")],
+    level: Level = 0.9,
+    overwrite: Overwrite = False,
+) -> None:
+    """Write the model, with its intervals, for other runtimes."""
+    ldlage.export(model, out, level=level, overwrite=overwrite)
+    print(f"{out}: gives the model's ages in ONNX Runtime, with {level * 100:g}% intervals")
+
+
+@app.command()
+def submit(
+    job: Annotated[str, Argument(help="prepare, train, train-8-gpus, sweep, split, predict, or a YAML file.")],
+    settings: Annotated[
+        list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Arguments and settings, such as run=s3://lab/run.")
+    ] = None,
+    address: Annotated[
+        str | None, Option(metavar="URL", help="Ray's dashboard. Default: http://127.0.0.1:8265.")
+    ] = None,
+    detach: Annotated[bool, Option("--detach", help="Print the job's ID, and do not wait.")] = False,
+    shared_disk: Annotated[bool, Option("--shared-disk", help="Every node mounts the job's local paths.")] = False,
+) -> None:
+    """Run a job on a cluster, follow its log, and exit as it does."""
+    done = ldlage.submit(job, address=address, overrides=overrides(settings), detach=detach, shared_disk=shared_disk)
+    if detach:
+        print(done.id)
+    raise typer.Exit(done.exit_status or 0)
