@@ -17,7 +17,7 @@ import pyarrow as pa
 import pyarrow.fs
 import ray
 import ray.data
-from ray._private import node, ray_constants
+from ray._private import node, ray_constants, worker
 from ray.data._internal.logging import SessionFileHandler
 from ray.exceptions import AuthenticationError, RayTaskError
 
@@ -83,6 +83,9 @@ def _chatter_to_log() -> Iterator[None]:
         stack.callback(log.close)
         for name in ("ray", "ray.data", "ray.train", "ray.tune", "ray.serve"):
             stack.enter_context(mock.patch.object(logging.getLogger(name), "handlers", [log]))
+        # Such as that a worker has died. Ray prints these to standard output, where a command's results go.
+        notice = logging.getLogger("ray").warning
+        stack.enter_context(mock.patch.object(worker, "print_to_stdstream", lambda data, **_: notice(data["lines"])))
         yield
 
 

@@ -2,13 +2,14 @@ import ipaddress
 import os
 import sys
 import time
+from pathlib import Path
 
 import psutil
 import pytest
 import ray
 from ray._raylet import AuthenticationMode, get_authentication_mode
 from ray.core.generated.autoscaler_pb2 import ClusterConfig
-from support import cli
+from support import cli, wait_for
 
 import ldlage
 from ldlage import UserError, lease, nodes
@@ -62,3 +63,11 @@ def test_a_lease_keeps_a_second_command_out_until_its_holder_dies(tmp_path, monk
         for _ in range(6000):
             (tmp_path / ".lease").write_text("of a command that found this one silent")
             time.sleep(0.01)
+
+
+def test_rays_notices_stay_out_of_a_commands_results(ray_session, capfd):
+    client = ray._private.worker.global_worker.gcs_client
+    ray._private.utils.publish_error_to_driver("test", "A worker died", gcs_client=client)
+    log = Path(ray._private.worker.global_worker.node.get_logs_dir_path())
+    wait_for(lambda: any("A worker died" in path.read_text() for path in log.rglob("ldlage-driver.log")))
+    assert capfd.readouterr().out == ""

@@ -3,6 +3,7 @@
 import asyncio
 import collections
 import hashlib
+import io
 import json
 import random
 import re
@@ -107,7 +108,7 @@ def test_20000_mixed_requests_across_an_update_and_a_killed_replica(server, run,
     async def ask(session, rng):
         picks = [rng.choice([None, *[rng.randrange(40)] * 4]) for _ in range(rng.choice([1, 1, 1, 4]))]
         parts = [rng.choice(bodies)[: rng.randrange(1, 400)] if n is None else bodies[n] for n in picks]
-        form = aiohttp.FormData([("files", part) for part in parts], default_to_multipart=True)
+        form = aiohttp.FormData([("files", io.BytesIO(part)) for part in parts])
         async with session.post("/v1/predict", data=parts[0] if len(parts) == 1 else form) as response:
             if response.status == 200:
                 found = await response.json()
