@@ -44,7 +44,7 @@ class Space:
         base = _with_holdout(resolve(config, {k: v for k, v in given.items() if k not in added}, SWEEP_SECTIONS))
         listed = base.tune.space or ({} if added.keys() - {SEED} else resolve("sweep-wide", None, ()).tune.space)
         specs = {key: spec for key, spec in flatten(listed or {}).items() if key not in given} | added
-        typed = {key: _typed(base, key, spec) for key, spec in specs.items()}
+        typed: dict[str, Any] = {key: _typed(base, key, spec) for key, spec in specs.items()}
         dimensions = {key: _distribution(spec) for key, spec in typed.items() if key != SEED}
         if not dimensions:
             raise UserError("There is nothing to search: the settings that you gave fix every key of tune.space.")
@@ -53,7 +53,7 @@ class Space:
             raise UserError(f"A grid takes lists, and {ranges[0]} is a range. List values, or set tune.search=optuna.")
         search = base.tune.search or ("optuna" if ranges else "grid")
         base = base.changed({"tune.space": typed, "tune.search": search})
-        return cls(base, dimensions, list(typed.get(SEED, [base.train.seed])))
+        return cls(base, dimensions, typed.get(SEED, [base.train.seed]))
 
     @property
     def trials(self) -> int:
