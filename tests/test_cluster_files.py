@@ -58,7 +58,7 @@ def test_a_jobs_values_stay_text_and_its_options_keep_their_types():
         "inputs": ["/a", "/b"],
         "out": "/c",
         "between": ["5", "10"],
-        "rank": "true",
+        "rank": "Yes",
         "overwrite": False,
     }
     made = parse(shlex.join(["ldlage", *Job.read("predict", given).words]))

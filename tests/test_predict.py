@@ -5,13 +5,14 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
-from support import a_gei, cli, encoded, frames, walker, write
+from support import a_gei, cli, encoded, frames, npy, walker, write
 
 import ldlage
 from ldlage import UserError
 from ldlage.data.dataset import Dataset
 from ldlage.data.inputs import expand
 from ldlage.data.walkers import film
+from ldlage.serving.uploads import Upload
 
 
 def ages(answers):
@@ -94,3 +95,19 @@ def test_a_model_folder_is_complete_and_checked(run, model, tmp_path):
     (copy / "model.json").unlink()
     with pytest.raises(UserError, match="holds no model"):
         ldlage.load(copy)
+
+
+@pytest.mark.parametrize("kind", ["PNG", "JPEG", "TIFF", "WEBP", "BMP", "animation", "array", "stack"])
+def test_a_file_that_is_damaged_anywhere_gets_an_answer_or_an_error(model, kind):
+    walk, rng = film(walker(0), fps=10)[:, ::4, ::4], np.random.default_rng(0)
+    others = {
+        "animation": encoded(walk[0], "GIF", save_all=True, append_images=[*map(Image.fromarray, walk[1:])]),
+        "array": npy(a_gei() / 255),
+        "stack": npy(walk),
+    }
+    whole = np.frombuffer(others.get(kind) or encoded(a_gei(), kind), np.uint8)
+    for _ in range(60):
+        damaged = whole.copy()
+        damaged[rng.integers(rng.choice([128, len(whole)]), size=2)] = rng.choice([*b"0129,()fc\0\xff"], size=2)
+        items = Upload("", damaged.tobytes()).items(walks=True)
+        assert all(isinstance(found, str) or found.shape == (128, 88, 1) for _, found in model.decode(items))

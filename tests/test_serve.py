@@ -65,10 +65,11 @@ def test_every_form_of_input(client, model):
     gei = ldlage.gei(walk).image
     gif = encoded(walk[0], "GIF", save_all=True, append_images=[Image.fromarray(frame) for frame in walk[1:]])
     shuffled = [("frames", (name, encoded(frame))) for name, frame in sorted(frames("walk").items())]
+    long_names = [("frames", (f"{n * 10**30}.png", encoded(frame))) for n, frame in enumerate(walk)]
     unnamed = [("frames", ("blob", encoded(frame))) for frame in walk]
     for request in (
         ({"content": c} for c in (encoded(gei), npy(walk), gif)),
-        ({"files": f} for f in (shuffled, unnamed)),
+        ({"files": f} for f in (shuffled, long_names, unnamed)),
     ):
         for each in request:
             (answer,) = answers(client, **each, params={"image": True})

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import typer
+from pydantic import TypeAdapter, ValidationError
 
 from ldlage import storage
 from ldlage.cli.main import app
@@ -54,9 +55,7 @@ def _words(title: str, given: Mapping[str, Any]) -> list[str]:
         if parameter.param_type_name == "argument":
             arguments += values
         elif parameter.is_flag:
-            if values not in ([], ["true"], ["false"]):
-                raise UserError(f"{name} is true or false, not {given[name]}.")
-            options += parameter.opts[:1] * (values == ["true"])
+            options += parameter.opts[:1] * _flag(name, given.get(name, False))
         elif parameter.multiple:
             options += [word for value in values for word in (parameter.opts[0], value)]
         elif values:
@@ -66,6 +65,13 @@ def _words(title: str, given: Mapping[str, Any]) -> list[str]:
     except Exception as error:  # Typer does not publish the class of its usage errors
         raise UserError(f"In the job: {getattr(error, 'format_message', error.__str__)()}") from error
     return [*options, "--", *arguments]
+
+
+def _flag(name: str, value: Any) -> bool:
+    try:
+        return TypeAdapter(bool).validate_python(value)
+    except ValidationError as error:
+        raise UserError(f"{name} is true or false, not {value}.") from error
 
 
 def _path(name: str, value: storage.PathLike) -> str:

@@ -238,7 +238,8 @@ def _numbered(urls: Sequence[str]) -> list[tuple[list[int], str]]:
 def _folder_frames(urls: Sequence[str], grey: Callable[[str], np.ndarray]) -> Iterator[tuple[float, np.ndarray]]:
     frames = _numbered(urls)
     times = [numbers[-1] if numbers else 0 for numbers, _ in frames]
-    if any(later <= earlier for earlier, later in itertools.pairwise(times)):
+    times = [time - times[0] for time in times]
+    if times[-1] > 2**53 or any(later <= earlier for earlier, later in itertools.pairwise(times)):
         times = list(range(len(frames)))
     for time, (_, url) in zip(times, frames, strict=True):
         try:
