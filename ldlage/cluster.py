@@ -39,15 +39,23 @@ def session(address: str | None = None, reads: Sequence[str] = (), writes: Seque
     with ExitStack() as stack:
         if not ray.is_initialized():
             stack.callback(ray.shutdown)
-            stack.enter_context(_chatter_to_log())
+            log = stack.enter_context(_chatter_to_log())
             _connect(address or os.environ.get("RAY_ADDRESS") or "local", stack)
+            logging.getLogger("ray").addHandler(log)  # again: connecting takes it off
         nodes.require_shared(reads, writes)
-        try:
+        with _own_errors():
             yield
-        except RayTaskError as error:
-            if isinstance(error.cause, UserError):
-                raise error.cause from None
-            raise
+
+
+@contextmanager
+def _own_errors() -> Iterator[None]:
+    """A task's UserError as itself."""
+    try:
+        yield
+    except RayTaskError as error:
+        if isinstance(error.cause, UserError):
+            raise error.cause from None
+        raise
 
 
 def _connect(address: str, stack: ExitStack) -> None:
@@ -75,7 +83,7 @@ def _ensure_token() -> None:
 
 
 @contextmanager
-def _chatter_to_log() -> Iterator[None]:
+def _chatter_to_log() -> Iterator[logging.Handler]:
     """Sends what Ray would print to ldlage-driver.log, among the other logs of its session."""
     log = SessionFileHandler("ldlage-driver.log")
     log.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
@@ -86,7 +94,7 @@ def _chatter_to_log() -> Iterator[None]:
         # Such as that a worker has died. Ray prints these to standard output, where a command's results go.
         notice = logging.getLogger("ray").warning
         stack.enter_context(mock.patch.object(worker, "print_to_stdstream", lambda data, **_: notice(data["lines"])))
-        yield
+        yield log
 
 
 @contextmanager
@@ -171,4 +179,5 @@ def _blocks(tables: Sequence[pa.Table]) -> ray.data.Dataset:
 
 
 def results(dataset: ray.data.Dataset) -> Iterator[pa.Table]:
-    yield from dataset.iter_batches(batch_size=None, batch_format="pyarrow")
+    with _own_errors():
+        yield from dataset.iter_batches(batch_size=None, batch_format="pyarrow")

@@ -4,7 +4,7 @@ The holder rewrites a file every few seconds. Another command watches that file:
 and if it does not, the holder has died. No two clocks are compared.
 """
 
-import _thread
+import ctypes
 import itertools
 import threading
 import time
@@ -24,7 +24,7 @@ def hold(folder: str) -> Iterator[None]:
     while not storage.create(url, name):
         _outlast(folder, url)
     ended, lost = threading.Event(), threading.Event()
-    in_main_thread = threading.current_thread() is threading.main_thread()
+    holder = ctypes.c_ulong(threading.get_ident())
 
     def renew() -> None:
         for beat in itertools.count():
@@ -33,8 +33,8 @@ def hold(folder: str) -> Iterator[None]:
             with suppress(UserError):  # if storage is away, the command itself will say so
                 if not (_read(url) or name).startswith(name):  # taken while this process was suspended
                     lost.set()
-                    if in_main_thread:
-                        _thread.interrupt_main()
+                    # Not a signal: that reaches only the main thread, and a background job ignores it.
+                    ctypes.pythonapi.PyThreadState_SetAsyncExc(holder, ctypes.py_object(KeyboardInterrupt))
                     return
                 storage.write(url, b"%s %d" % (name, beat))
 

@@ -95,7 +95,7 @@ def test_folds_of_a_fine_tuned_ensemble(run, lab, tmp_path):
     each = [loss.point_estimate(networks.logits(member, pixels)).item() for member in ensemble.network.members]
     assert each[0] != each[1] and ensemble.predict(a_gei())[0].age == pytest.approx(np.mean(each), abs=1e-3)
 
-    frozen = short | {"train.learning_rate": 1e-9}
+    frozen = short | {"train.learning_rate": 1e-9, "holdout.validation": 0, "holdout.calibration": 0}
     ldlage.train(lab, tmp_path / "tuned", start_from=tmp_path / "folds", other_people=True, overrides=frozen)
     tuned = ldlage.load(tmp_path / "tuned")
     assert tuned.card.made_from == ensemble.card.id and set(tuned.seen().images) >= set(ensemble.seen().images)

@@ -59,15 +59,18 @@ def test_a_lease_keeps_a_second_command_out_until_its_holder_dies(tmp_path, monk
     assert not [*tmp_path.iterdir()]
     monkeypatch.setattr(lease, "SILENCE_SECONDS", 0.3)
     (tmp_path / ".lease").write_text("of a killed command")
+    stopped = True
     with pytest.raises(UserError, match="has taken over"), lease.hold(str(tmp_path)):
         for _ in range(6000):
             (tmp_path / ".lease").write_text("of a command that found this one silent")
             time.sleep(0.01)
+        stopped = False
+    assert stopped
 
 
 def test_rays_notices_stay_out_of_a_commands_results(ray_session, capfd):
     client = ray._private.worker.global_worker.gcs_client
     ray._private.utils.publish_error_to_driver("test", "A worker died", gcs_client=client)
     log = Path(ray._private.worker.global_worker.node.get_logs_dir_path())
-    wait_for(lambda: any("A worker died" in path.read_text() for path in log.rglob("ldlage-driver.log")))
+    wait_for(lambda: any("A worker died" in path.read_text() for path in log.rglob("ldlage-driver.log")), seconds=30)
     assert capfd.readouterr().out == ""

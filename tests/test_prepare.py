@@ -122,9 +122,9 @@ def test_no_subject_or_image_has_two_roles_whatever_the_row_order(seed, count):
     assert sides.by_seed(subjects[::-1], Data(seed=seed)).sort_index().equals(index["side"])
 
     index["role"] = roles(index, Holdout(seed=seed))
-    used = index[index["role"] != "unused"]
+    used = index[index["role"] != "unused"].replace({"role": {"repeats": "calibration"}})
     assert used.groupby("subject")["role"].nunique().max() == used.groupby("digest")["role"].nunique().max() == 1
-    assert used["subject"][used["role"] == "calibration"].is_unique
+    assert index["subject"][index["role"] == "calibration"].is_unique
     assert (index["role"] == "test").equals(index["side"] == "test")
 
 

@@ -97,6 +97,12 @@ def test_a_submitted_sweep_is_served_and_used_in_batch(lab):
         subprocess.run([sys.executable, "-c", stop], env=os.environ | lab.env, check=True, capture_output=True)
 
 
+def test_a_detached_job_goes_on_by_itself(lab):
+    result = lab.submit("split", "source=s3://lab/data", "out=s3://lab/split", "split.seeds=20", "--detach")
+    assert re.fullmatch(r"ldlage-split-\w+\n", result.stdout)
+    wait_for(lambda: lab.bucket.exists("lab/split/summary.json"), seconds=240)
+
+
 def test_what_cannot_work_is_refused_before_any_work(lab, dataset, tmp_path):
     job = "train", "dataset=s3://lab/data"
     assert "--shared-disk" in lab.submit(*job, f"run={tmp_path}/run", status=2).stderr

@@ -21,7 +21,8 @@ def test_the_wheel_runs_the_demo_outside_the_checkout(tmp_path):
         wheel.extractall(tmp_path / "site")
         shipped = set(wheel.namelist())
     assert {str(path.relative_to(ROOT)) for path in ROOT.glob("ldlage/**/*.py")} <= shipped
-    assert {f"ldlage/configs/{path.name}" for path in ROOT.glob("configs/*.yaml")} <= shipped
+    data = [*ROOT.glob("configs/*.yaml"), *ROOT.glob("jobs/*.yaml")]
+    assert {f"ldlage/{path.relative_to(ROOT)}" for path in data} | {"ldlage/serving/page/page.js"} <= shipped
 
     env = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
     result = subprocess.run(

@@ -47,12 +47,13 @@ class Familiarity(nn.Module):
 
     def fit(self, descriptions: Tensor, subjects: np.ndarray) -> Self:
         """Scaled by the distances of subjects that are held out from the fit, a fifth of them at a time."""
-        fold = torch.from_numpy(np.unique(subjects, return_inverse=True)[1] % FOLDS)
+        names, numbers = np.unique(subjects, return_inverse=True)
+        fold = torch.from_numpy(numbers % FOLDS)
         parts = [(descriptions[fold == n], descriptions[fold != n]) for n in fold.unique()]
         held = torch.cat([_distances(out, *_gaussian(rest if len(rest) else out)) for out, rest in parts])
         held = held.clamp(min=1e-6)
-        scales = torch.stack([_limit(column) for column in held.T])
-        scales *= _limit((held / scales).amax(1))
+        scales = torch.stack([_limit(column, len(names)) for column in held.T])
+        scales *= _limit((held / scales).amax(1), len(names))
         self.mean, whitening = _gaussian(descriptions)
         self.whitening = whitening / scales.repeat_interleave(torch.tensor(SIZES))
         return self
@@ -72,7 +73,7 @@ def _distances(descriptions: Tensor, mean: Tensor, whitening: Tensor) -> Tensor:
     return torch.stack([part.sum(1) for part in squares.split(SIZES, dim=1)], dim=1).sqrt()
 
 
-def _limit(distances: Tensor) -> Tensor:
+def _limit(distances: Tensor, subjects: int) -> Tensor:
     """What 99% of new subjects stay under. Fewer than 99 cannot show that, and get a margin on their largest."""
-    rank = math.ceil(FAMILIAR_SHARE * (len(distances) + 1))
-    return distances.kthvalue(rank).values if rank <= len(distances) else 1.5 * distances.max()
+    rank = math.ceil(FAMILIAR_SHARE * (subjects + 1))
+    return distances.kthvalue(len(distances) * rank // subjects).values if rank <= subjects else 1.5 * distances.max()

@@ -21,14 +21,9 @@ def roles(index: pd.DataFrame, holdout: Holdout, least_training: int = 2) -> pd.
     if calibrating and not validating:
         raise UserError("Calibration fits its temperature on validation subjects: holdout.validation cannot be 0.")
 
-    role = index["side"].copy()
-    role[(role == "train") & among(index["subject"], subjects[:calibrating])] = "calibration"
-    role[(role == "train") & among(index["subject"], subjects[calibrating : calibrating + validating])] = "validation"
-    rank = role.map(ROLES.index)
-    role[rank > rank.groupby(index["digest"]).transform("min")] = "unused"
-    drawn = index[role == "calibration"].sort_values("digest", key=lambda d: d.map(lambda x: lot("image", 0, x)))
-    role[drawn.index[drawn["subject"].duplicated()]] = REPEATS
-    role[drawn.index[drawn["digest"].duplicated()]] = "unused"
+    role = _deal(index, subjects, calibrating, validating)
+    if holdout.calibration is None and (lost := LEAST_CALIBRATION - (role == "calibration").sum()) > 0:
+        role = _deal(index, subjects, calibrating + lost, validating)  # for those whose images are others' too
 
     kept = role.value_counts()
     enough = kept.get("train", 0) >= least_training and (kept.get("validation", 0) or not validating)
@@ -44,6 +39,18 @@ def roles(index: pd.DataFrame, holdout: Holdout, least_training: int = 2) -> pd.
 def by_role(index: pd.DataFrame, holdout: Holdout, least_training: int = 2) -> dict[str, pd.DataFrame]:
     role = roles(index, holdout, least_training)
     return {name: index[role == name] for name in (*ROLES, REPEATS)}
+
+
+def _deal(index: pd.DataFrame, subjects: list[str], calibrating: int, validating: int) -> pd.Series:
+    role = index["side"].copy()
+    role[(role == "train") & among(index["subject"], subjects[:calibrating])] = "calibration"
+    role[(role == "train") & among(index["subject"], subjects[calibrating : calibrating + validating])] = "validation"
+    rank = role.map(ROLES.index)
+    role[rank > rank.groupby(index["digest"]).transform("min")] = "unused"
+    drawn = index[role == "calibration"].sort_values("digest", key=lambda d: d.map(lambda x: lot("image", 0, x)))
+    role[drawn.index[drawn["subject"].duplicated()]] = REPEATS
+    role[drawn.index[drawn["digest"].duplicated()]] = "unused"
+    return role
 
 
 def _count(share: float | None, subjects: int, default: float, least: int, most: int) -> int:
