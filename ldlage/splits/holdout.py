@@ -21,9 +21,10 @@ def roles(index: pd.DataFrame, holdout: Holdout, least_training: int = 2) -> pd.
     if calibrating and not validating:
         raise UserError("Calibration fits its temperature on validation subjects: holdout.validation cannot be 0.")
 
-    role = _deal(index, subjects, calibrating, validating)
-    if holdout.calibration is None and (lost := LEAST_CALIBRATION - (role == "calibration").sum()) > 0:
-        role = _deal(index, subjects, calibrating + lost, validating)  # for those whose images are others' too
+    for spare in range(LEAST_CALIBRATION):  # in place of those whose images are others' too
+        role = _deal(index, subjects, calibrating + spare, validating)
+        if holdout.calibration is not None or (role == "calibration").sum() >= LEAST_CALIBRATION:
+            break
 
     kept = role.value_counts()
     enough = kept.get("train", 0) >= least_training and (kept.get("validation", 0) or not validating)
