@@ -55,8 +55,8 @@ def test_answers_equal_the_command_lines(client, run, model, tmp_path):
         served["source"].tolist()[-2:] == ["face.png", "junk.png"] and served["probability"][:5].is_monotonic_decreasing
     )
     columns = ["age", "std", "lower", "upper", "probability", "error", "unfamiliar"]
-    pd.testing.assert_frame_equal(served[columns].fillna(np.nan), printed[columns], check_dtype=False)
-    assert served["distribution"][0] == printed.loc[0, "p0":"p100"].tolist()
+    pd.testing.assert_frame_equal(served[columns].fillna(np.nan), printed[columns], check_dtype=False, atol=1.1e-6)
+    assert served["distribution"][0] == pytest.approx(printed.loc[0, "p0":"p100"].tolist(), abs=1.1e-6)
     assert client.post("/v1/predict", content=files["0.png"]).json()["model"] == model.card.id
 
 

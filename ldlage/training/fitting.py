@@ -47,7 +47,7 @@ def complete(trainings: Sequence[Training], run: str, fitted: Training | None = 
 
 def _finish(training: Training) -> dict[str, Any] | None:
     """Calibrating and testing a large network wants the hardware that trained it."""
-    capacity = Capacity.of(training.job.settings.train)
+    capacity = Capacity.of(training.job.settings.train.model_copy(update={"workers": 1}))  # nodes may have been lost
     return nodes.run_where(capacity.unit, capacity.cpus_each(1), training.finish)
 
 
