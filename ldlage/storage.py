@@ -29,6 +29,7 @@ STRAY = re.compile(r"(^|/)(\.|~\$|__MACOSX/|@eaDir/|Thumbs\.db$|desktop\.ini$)",
 SMALL_FILE = 2**16
 EXTRAS = {"s3": "s3", "gs": "gcs", "gcs": "gcs"}
 OUTAGE_SECONDS = 120
+DOWNLOADS = 16  # at once in a process, from a bucket
 
 _LOCAL = LocalFileSystem()
 _answered: set[str] = set()  # protocols

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from ldlage import console, storage
 from ldlage.errors import UserError
+from ldlage.models.card import SYNTHETIC_WARNING
 from ldlage.models.estimates import Prediction
 from ldlage.models.model import load
 from ldlage.serving import batch, tables
@@ -32,7 +33,7 @@ def write_predictions(
     if caveat := model.card.caveat(options.level, options.together):
         console.say(caveat)
     if model.card.synthetic:
-        console.say("The model was trained on synthetic walkers: its answers do not hold for real people.")
+        console.say(SYNTHETIC_WARNING)
 
     def before_a_long_job() -> None:
         if out and not overwrite and storage.exists(out):

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import BaseModel
 
-from ldlage import storage
+from ldlage import console, storage
 from ldlage.data.pixels import Preprocessing
 from ldlage.errors import BadInput, UserError
 
@@ -84,6 +84,10 @@ class Dataset:
             images[at : at + len(part)] = part
             at += len(part)
         return images
+
+    def count(self, rows: pd.DataFrame) -> str:
+        """In words, which say if they are synthetic."""
+        return console.count(len(rows), "synthetic image" if self.manifest.synthetic else "image")
 
     def size_of(self, rows: pd.DataFrame) -> int:
         """Bytes of their pixels."""

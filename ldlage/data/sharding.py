@@ -16,7 +16,6 @@ from ldlage.errors import BadInput
 
 SHARD_BYTES = 24 << 20  # of pixels, before compression
 MOST_WALKS_A_SHARD = 128  # a walk costs as much as fifty images
-DOWNLOADS = 16  # at once, in each task
 
 
 def rows_per_shard(preprocessing: Preprocessing, walks: bool) -> int:
@@ -53,7 +52,7 @@ class WriteShard:
                 return None, str(error)
             return dataset.image_digest(images[at]), None
 
-        with ThreadPoolExecutor(DOWNLOADS) as pool:
+        with ThreadPoolExecutor(storage.DOWNLOADS) as pool:
             digests, errors = zip(
                 *(pool.map if storage.in_bucket(self.root) else map)(decode, range(len(rows))), strict=True
             )

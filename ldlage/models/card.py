@@ -10,6 +10,7 @@ from ldlage.data.pixels import Preprocessing
 from ldlage.models.calibration import Calibration, check_level
 
 FORMAT_VERSION = 2  # version 1 has none of the fields that have defaults
+SYNTHETIC_WARNING = "The model was trained on synthetic walkers: its answers do not hold for real people."
 
 
 class Architecture(BaseModel):

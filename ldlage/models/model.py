@@ -20,7 +20,6 @@ from ldlage.models.familiarity import Familiarity
 from ldlage.models.seen import Seen
 
 ITEMS_AT_ONCE = 256
-DOWNLOADS = 16  # at once, from a bucket
 
 Decoded = tuple[str, np.ndarray | str]  # an input's name, and its pixels or what is wrong with it
 
@@ -66,7 +65,7 @@ class Model:
 
         if not any(storage.in_bucket(item.url or "") for item in items):
             return [*map(one, items)]
-        with ThreadPoolExecutor(DOWNLOADS) as pool:
+        with ThreadPoolExecutor(storage.DOWNLOADS) as pool:
             return [*pool.map(one, items)]
 
     def outputs_for(self, decoded: Sequence[Decoded]) -> Outputs:

@@ -13,6 +13,7 @@ from ray.experimental import internal_kv
 from ldlage import cluster, console, storage
 from ldlage.config import Overrides, Recipes, Serve, Train, resolve
 from ldlage.errors import UserError
+from ldlage.models.card import SYNTHETIC_WARNING
 from ldlage.serving import access, app
 from ldlage.training.capacity import Capacity
 
@@ -50,7 +51,7 @@ def serve(
         url = _start(host, port, digest)
         _roll_out(arguments)
         if loaded.card.synthetic:
-            console.say("The model was trained on synthetic walkers: its answers do not hold for real people.")
+            console.say(SYNTHETIC_WARNING)
         console.say(f"Serving model {loaded.card.id} at {url}, with the API at {url}/docs")
         if private:
             console.say(f"  To replace it: ldlage serve MODEL --address {ray.get_runtime_context().gcs_address}")

@@ -78,7 +78,7 @@ def _side_by_side(trainings: Sequence[Training], run: str) -> None:
 
 def _describe(training: Training, folds: int) -> None:
     settings, plan, rows, origin = training.job.settings, training.job.plan, training.rows, training.origin
-    images = count(plan.images, "synthetic image" if training.data.manifest.synthetic else "image")
+    images = training.data.count(rows["train"])
     what = f"Fine-tuning {origin.card.id}" if origin else f"Training {settings.model.name}"
     console.say(f"{what} on {images} for {count(settings.train.epochs, 'epoch')}, in batches of {plan.batch_size}")
     roles = [role for role in ("validation", "calibration") if len(rows[role])]

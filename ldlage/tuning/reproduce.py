@@ -49,7 +49,7 @@ def reproduce(
         seating = trials.Seating.of([settings], max(1, len(left)), data.size_of(rows["train"]))
         with runs.hold(folder, settings, data.manifest.fingerprint, "reproduce"):
             if left:
-                images = console.count(len(rows["train"]), "synthetic image" if data.manifest.synthetic else "image")
+                images = data.count(rows["train"])
                 console.say(f"Running {len(left)} of the paper's {len(tasks)} experiments on {images}: {seating}")
                 _settle(trials.run_all("Reproducing", left, seating, data, [rows], folder), folders)
 

@@ -97,7 +97,7 @@ def _describe(search: Search, data: Dataset, rows: dict[str, pd.DataFrame], seat
     space, count = search.space, console.count
     how = "a grid" if space.base.tune.search == "grid" else "Optuna" + " and ASHA" * space.base.tune.asha
     repeats = f", each with {len(space.seeds)} seeds" * (len(space.seeds) > 1)
-    images = count(len(rows["train"]), "synthetic image" if data.manifest.synthetic else "image")
+    images = data.count(rows["train"])
     console.say(f"Searching {', '.join(space.dimensions)} by {how}: {count(space.trials, 'combination')}{repeats}")
     console.say(f"  Training on {images}, and ranking on {count(rows['validation']['subject'].nunique(), 'subject')}")
     console.say(f"  {seating}{f'; resuming, with {search.left:,} to go' * bool(search.trials)}")
