@@ -17,7 +17,7 @@ import pyarrow as pa
 import pyarrow.fs
 import ray
 import ray.data
-from ray._private import node, ray_constants, worker
+from ray._private import node, parameter, ray_constants, worker
 from ray.data._internal.logging import SessionFileHandler
 from ray.exceptions import AuthenticationError, RayTaskError
 
@@ -65,6 +65,9 @@ def _connect(address: str, stack: ExitStack) -> None:
         stack.enter_context(mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))  # read at import
         # Even with the dashboard and usage reports off, this process asks cloud metadata servers where it runs.
         stack.enter_context(mock.patch.object(node.Node, "start_api_server"))
+        # Its agent would take a fixed port, and a cluster started on this machine meanwhile could then run no job.
+        any_port = functools.partial(parameter.RayParams, dashboard_agent_listen_port=0)
+        stack.enter_context(mock.patch.object(parameter, "RayParams", any_port))
     try:
         ray.init(address, log_to_driver=False, configure_logging=False)
     except (ConnectionError, AuthenticationError, ValueError) as error:

@@ -7,6 +7,7 @@ from pathlib import Path
 import psutil
 import pytest
 import ray
+from ray._private import ray_constants
 from ray._raylet import AuthenticationMode, get_authentication_mode
 from ray.core.generated.autoscaler_pb2 import ClusterConfig
 from support import cli, wait_for
@@ -18,14 +19,14 @@ from ldlage import UserError, lease, nodes
 @pytest.mark.skipif(sys.platform != "linux", reason="elsewhere, only root may list sockets")
 def test_an_embedded_ray_is_private(ray_session):
     processes = psutil.Process().children(recursive=True)
-    hosts = {
-        link.laddr.ip for process in processes for link in process.net_connections("tcp") if link.status == "LISTEN"
-    }
-    addresses = [ipaddress.ip_address(host.removeprefix("::ffff:")) for host in hosts]
+    bound = [link.laddr for process in processes for link in process.net_connections("tcp") if link.status == "LISTEN"]
+    addresses = [ipaddress.ip_address(each.ip.removeprefix("::ffff:")) for each in bound]
     assert addresses and all(address.is_loopback for address in addresses)
     assert not any("dashboard.py" in " ".join(process.cmdline()) for process in processes)  # it asks for cloud metadata
     assert get_authentication_mode() == AuthenticationMode.TOKEN
     assert os.environ["RAY_USAGE_STATS_ENABLED"] == "0"
+    taken_by_a_cluster = {6379, 8265, 10001, ray_constants.DEFAULT_DASHBOARD_AGENT_LISTEN_PORT}
+    assert not taken_by_a_cluster & {each.port for each in bound}
 
 
 def test_a_command_joins_a_cluster_and_says_only_its_own_lines(ray_session, walkers, tmp_path):
