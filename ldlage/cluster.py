@@ -20,6 +20,7 @@ import ray.data
 from ray._private import node, parameter, ray_constants, worker
 from ray.data._internal.logging import SessionFileHandler
 from ray.exceptions import AuthenticationError, RayTaskError
+from ray.experimental import internal_kv
 
 from ldlage import nodes, storage
 from ldlage.errors import UserError
@@ -28,6 +29,7 @@ EMBEDDED = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on every system, this puts Ray's listeners on 127.0.0.1
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.25",  # Train moves from one state to the next only this often
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # a process for each run, which waits for a cloud to take a node back
     "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
     "NCCL_SOCKET_IFNAME": "lo",
 }
@@ -74,6 +76,11 @@ def _connect(address: str, stack: ExitStack) -> None:
         raise UserError(f"Cannot join Ray at {address}: {error}") from error
     context = ray.data.DataContext.get_current()
     context.enable_progress_bars = context.print_on_execution_start = False
+
+
+def has_dashboard() -> bool:
+    key, namespace = ray_constants.DASHBOARD_ADDRESS, ray_constants.KV_NAMESPACE_DASHBOARD
+    return internal_kv._internal_kv_exists(key, namespace=namespace)
 
 
 def _ensure_token() -> None:

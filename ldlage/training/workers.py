@@ -16,6 +16,7 @@ import torch
 import torch.distributed as dist
 from ray.experimental import internal_kv
 from ray.train.torch import get_device
+from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
 from ray.train.v2._internal.execution.scaling_policy.autoscaling_coordinator_client import (
     TrainAutoscalingCoordinatorClient,
 )
@@ -51,7 +52,7 @@ def fit(
     mailbox = ray.remote(num_cpus=0, label_selector=nodes.this_one())(Mailbox).remote()
     work = Work(job, data, rows["train"][COLUMNS], rows["validation"][COLUMNS], cpus, image_bytes, mailbox)
     with cluster.scratch(folder) as where:
-        trainer = TorchTrainer(
+        trainer = _Trainer(
             lambda: work.run(),
             scaling_config=ScalingConfig(
                 num_workers=(least, most) if elastic else most,
@@ -62,6 +63,13 @@ def fit(
         )
         _cancel_last_request(folder, trainer.train_run_context.run_id)
         yield from _fit_and_relay(trainer, mailbox)
+
+
+class _Trainer(TorchTrainer):
+    def _create_default_callbacks(self) -> list[Any]:
+        """Train's cleaner works through the dashboard. Without one it does nothing, and takes 12 s to stop."""
+        useless = () if cluster.has_dashboard() else PlacementGroupCleanerCallback
+        return [each for each in super()._create_default_callbacks() if not isinstance(each, useless)]
 
 
 def _cancel_last_request(folder: str, run_id: str) -> None:
