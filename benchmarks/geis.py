@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ldlage import gei, prepare, train
+import ldlage
 from ldlage.data import pixels, walkers
 from ldlage.data.dataset import Dataset
 
@@ -27,20 +27,20 @@ def write_geis(folder: Path, count: int) -> Path:
 def prepared(scratch: Path, count: int, test_share: float = 0.25) -> Dataset:
     folder = scratch / f"data-{count}-{test_share}"
     if not (folder / "manifest.json").exists():
-        prepare(write_geis(scratch / f"geis-{count}", count), folder, overrides={"data.test_share": test_share})
+        ldlage.prepare(write_geis(scratch / f"geis-{count}", count), folder, overrides={"data.test_share": test_share})
     return Dataset.open(folder)
 
 
 def a_model(scratch: Path, name: str = "compact") -> Path:
     """Barely trained: it is only timed."""
     if not (run := scratch / f"run-{name}").joinpath("metrics.json").exists():
-        train(prepared(scratch, 600).url, run, overrides={"model.name": name, "train.epochs": 1})
+        ldlage.train(prepared(scratch, 600).url, run, overrides={"model.name": name, "train.epochs": 1})
     return run
 
 
 def _write_copies(folder: Path, count: int, first: int) -> int:
     walker = walkers.Walker.draw(np.random.default_rng(first))
-    image = gei(walkers.film(walker)).image
+    image = ldlage.gei(walkers.film(walker)).image
     for number in range(first, count, WALKERS):
         image[0, :3] = list(number.to_bytes(3))
         (folder / f"GEI/{number:08d}.png").write_bytes(pixels.png(image))

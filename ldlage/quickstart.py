@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from ldlage import cluster, console, storage
+from ldlage import cluster, console, destination, storage
 from ldlage.data.dataset import Dataset
 from ldlage.data.prepare import prepare
 from ldlage.data.synth import synth
@@ -25,7 +25,7 @@ class Demo:
 def demo(out: storage.PathLike = "ldlage-demo", *, address: str | None = None) -> Demo:
     """Draws synthetic walkers, prepares them, trains and calibrates a model, and tests it."""
     out = storage.locate(out)
-    storage.claim(out, {"command": "demo"})
+    destination.claim(out, {"command": "demo"})
     walkers, dataset, run = (storage.join(out, name) for name in ("walkers", "dataset", "run"))
     console.say("This demo runs on synthetic walkers. Its figures say nothing about real people.")
     with cluster.session(address, writes=[out]):

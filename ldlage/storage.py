@@ -1,6 +1,5 @@
 """Files by path or fsspec URL. What is written appears whole or not at all."""
 
-import json
 import os
 import posixpath
 import re
@@ -17,12 +16,10 @@ import fsspec
 from fsspec import AbstractFileSystem
 from fsspec.implementations.local import LocalFileSystem
 from fsspec.implementations.zip import ZipFileSystem
-from pydantic import BaseModel, ValidationError
 
 from ldlage.errors import BadInput, Unreachable, UserError
 
 PathLike = str | os.PathLike[str]
-Record = TypeVar("Record", bound=BaseModel)
 Rest = ParamSpec("Rest")
 Result = TypeVar("Result")
 STRAY = re.compile(r"(^|/)(\.|~\$|__MACOSX/|@eaDir/|Thumbs\.db$|desktop\.ini$)", re.IGNORECASE)
@@ -222,13 +219,6 @@ def create(url: str, data: bytes) -> bool:
     return True
 
 
-def write_new(url: str, data: bytes, overwrite: bool) -> None:
-    """Writes a file that the user named, unless something else is already there."""
-    if not overwrite and exists(url) and read(url) != data:
-        raise UserError(f"{url} exists. Name another file, or pass --overwrite.")
-    write(url, data)
-
-
 @_patient
 def remove(url: str) -> None:
     with _reaching("remove", url) as (fs, path):
@@ -239,48 +229,3 @@ def remove(url: str) -> None:
                 fs.rm_file(name)
         elif exists(url):
             fs.rm_file(path)
-
-
-def write_json(url: str, value: Any) -> None:
-    write(url, json.dumps(value, indent=1, allow_nan=False).encode() + b"\n")
-
-
-def read_json(url: str) -> Any:
-    try:
-        return json.loads(read(url))
-    except ValueError as error:
-        raise UserError(f"{url} is damaged: {error}. Restore it from a copy.") from error
-
-
-def read_record(url: str, schema: type[Record], newest_version: int | None = None) -> Record:
-    """A JSON file of ours, checked against its schema and, if it has one, its format version."""
-    stored = read_json(url)
-    if newest_version is not None:
-        check_version(stored, newest_version, url)
-    try:
-        return schema.model_validate(stored)
-    except ValidationError as error:
-        fault = error.errors()[0]
-        raise UserError(f"{url} is damaged at {fault['loc']}: {fault['msg']}. Restore it from a copy.") from error
-
-
-def check_version(stored: Any, known: int, url: str) -> None:
-    version = stored.get("format_version") if isinstance(stored, dict) else None
-    if not isinstance(version, int):
-        raise UserError(f"{url} has no format version, so ldlage did not write it.")
-    if version > known:
-        raise UserError(f"{url} has format version {version}; this ldlage reads up to {known}. Upgrade ldlage.")
-
-
-def claim(folder: str, job: dict[str, Any]) -> None:
-    """Takes an empty folder for a job's output, or one that the same job took before."""
-    marker = join(folder, ".ldlage.json")
-    if exists(marker) and read_json(marker) == job:
-        return
-    require_empty(folder)
-    write_json(marker, job)
-
-
-def require_empty(folder: str) -> None:
-    if exists(folder) and (not is_folder(folder) or files(folder)):
-        raise UserError(f"{folder} already holds something else. Name a new or empty folder.")

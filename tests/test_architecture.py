@@ -11,9 +11,9 @@ import ldlage
 
 PACKAGE = Path(ldlage.__file__).parent
 LAYERS = [
-    "errors", "console", "storage", "lease", "config", "nodes", "cluster", "data", "splits", "models", "baselines",
-    "evaluation", "reports", "evaluation.evaluate", "evaluation.calibrate", "splits.split",
-    "training", "tuning", "serving", "quickstart", "cli",
+    "errors", "console", "storage", "records", "destination", "lease", "config", "nodes", "cluster", "launch",
+    "data", "splits", "models", "baselines", "evaluation", "reports", "evaluation.evaluate", "evaluation.calibrate",
+    "splits.split", "training", "tuning", "serving", "quickstart", "cli",
 ]  # fmt: skip
 MODULES = {".".join(path.relative_to(PACKAGE).with_suffix("").parts): path for path in PACKAGE.rglob("[a-z]*.py")}
 
@@ -57,7 +57,7 @@ def test_ray_is_imported_only_at_the_edges():
         ("import ldlage.cli.predictions", {"ray", "pandas", "matplotlib", "scipy"}),
         ("import ldlage.training.loop, ldlage.evaluation.evaluate", {"ray"}),
         ("import ldlage; ldlage.audit", {"torch", "ray", "scipy"}),
-        ("import ldlage; ldlage.prepare, ldlage.synth, ldlage.split", {"torch"}),
+        ("import ldlage; ldlage.prepare, ldlage.synth, ldlage.split", {"torch", "ray"}),
     ],
 )
 def test_a_job_loads_only_what_it_needs(code, unwanted):

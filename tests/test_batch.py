@@ -22,7 +22,7 @@ def test_on_ray_each_input_has_one_row_in_order(ray_session, walkers, dataset, r
     inputs = [walkers / "GEI", tmp_path / "gone.png", dataset, tmp_path / "mixed", a_gei(3)]
     here = ldlage.predict(model, inputs)
     monkeypatch.setattr(batch, "MOST_WITHOUT_RAY", 100)
-    monkeypatch.setattr(batch, "FILES_A_TASK", 50)
+    monkeypatch.setattr("ldlage.models.model.FILES_AT_ONCE", 50)
     actors = len(ray._private.state.actors())
     there = ldlage.predict(run, inputs)
     assert len(ray._private.state.actors()) > actors and len(there) == 600 + 1 + 600 + 3 + 1

@@ -8,9 +8,9 @@ from support import write
 from ldlage import UserError
 from ldlage.config import parse_overrides
 from ldlage.training.tasks import News
-from ldlage.tuning import records
 from ldlage.tuning.search import Search
 from ldlage.tuning.space import Space
+from ldlage.tuning.trial import read_trials, trials_table
 
 
 def space(*words, config=None):
@@ -84,7 +84,7 @@ def test_seeds_are_averaged_and_never_picked(tmp_path):
     maes = {1: {7: 6, 8: 1, 9: 8}, 2: {7: 4.5, 8: 4, 9: 3.5}}
     assert len(play(search, lambda trial: maes[trial.values["loss.sigma"]][trial.seed])) == 6
     assert (search.winner().values, search.winner().seed, search.left) == ({"loss.sigma": 2}, 7, 0)
-    table = records.table(records.read(str(tmp_path)), seeds=3)
+    table = trials_table(read_trials(str(tmp_path)), seeds=3)
     assert table["mean_validation_mae"].tolist() == [4, 4, 4, 5, 5, 5]
 
 

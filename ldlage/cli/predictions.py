@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from ldlage import console, storage
+from ldlage import console, destination, storage
 from ldlage.errors import UserError
 from ldlage.models.card import SYNTHETIC_WARNING
 from ldlage.models.estimates import Prediction
@@ -37,7 +37,7 @@ def write_predictions(
 
     def before_a_long_job() -> None:
         if out and not overwrite and storage.exists(out):
-            raise UserError(f"{out} exists. Name another file, or pass --overwrite.")
+            raise destination.taken(out)
 
     answers: Iterable[Prediction]
     if options.together:
@@ -47,7 +47,7 @@ def write_predictions(
     encode = tables.as_parquet if out and storage.suffix(out) == ".parquet" else tables.as_csv
     table = encode(tally.count(options.ordered(answers)), options, model.card.architecture.bins)
     if out:
-        storage.write_new(out, table, overwrite)
+        destination.write_new(out, table, overwrite)
     else:
         sys.stdout.buffer.write(table)
         sys.stdout.flush()
@@ -84,4 +84,4 @@ def _plot(tally: _Tally, level: float, url: str, overwrite: bool) -> None:
     if tally.answered > MOST_PLOTS:
         console.say(f"The plot shows the first {MOST_PLOTS} of {tally.answered:,} predictions.")
     if tally.answered:
-        storage.write_new(url, plots.predictions(tally.first_answers, level, storage.suffix(url)[1:]), overwrite)
+        destination.write_new(url, plots.predictions(tally.first_answers, level, storage.suffix(url)[1:]), overwrite)

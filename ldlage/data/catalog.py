@@ -10,6 +10,7 @@ import pandas as pd
 from ldlage import storage
 from ldlage.config import Data
 from ldlage.data import inputs, layouts, matching, sides, tables
+from ldlage.data.frames import is_walk
 from ldlage.data.labels import GENDERS, Labels, categories, read_labels
 from ldlage.data.layouts import GENERAL, Layout
 from ldlage.data.problems import Problem
@@ -104,7 +105,7 @@ def _items(catalog: Catalog, root: str, images: Sequence[str], settings: Data) -
 
 def _are_walks(root: str, folders: Mapping[str, list[str]]) -> bool:
     sample = [names for folder, names in folders.items() if folder and len(names) > 1][:: len(folders) // 5 + 1]
-    return 2 * sum(inputs.is_walk([storage.join(root, name) for name in names]) for names in sample) > len(sample)
+    return 2 * sum(is_walk([storage.join(root, name) for name in names]) for names in sample) > len(sample)
 
 
 def _find_labels(layout: Layout, root: str, files: Sequence[str], hints: Hints, settings: Data) -> Labels | None:

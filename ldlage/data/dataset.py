@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import BaseModel
 
-from ldlage import console, storage
+from ldlage import console, records, storage
 from ldlage.data.pixels import Preprocessing
 from ldlage.errors import BadInput, UserError
 
@@ -61,7 +61,7 @@ class Dataset:
         url = storage.locate(path)
         if not storage.exists(file := storage.join(url, MANIFEST)):
             raise UserError(f"{url} is not a prepared data set: it has no {MANIFEST}. Make one with `ldlage prepare`.")
-        return cls(url, storage.read_record(file, Manifest, FORMAT_VERSION))
+        return cls(url, records.read(file, Manifest, FORMAT_VERSION))
 
     def index(self) -> pd.DataFrame:
         """Every row's labels, without pixels, and its `shard` and `place` there."""

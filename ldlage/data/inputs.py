@@ -1,24 +1,25 @@
 """What users hand over (files, folders, walks, arrays), as one picture each."""
 
 import io
-import itertools
 import os
-import posixpath
-import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
-from PIL import Image, ImageSequence
+from PIL import Image
 
-from ldlage import storage
+from ldlage import destination, storage
 from ldlage.data import pixels, silhouettes
+from ldlage.data.frames import Frames, are_masks, as_grey, is_walk, of_animation, of_folder, only_masks
 from ldlage.data.pixels import Preprocessing
 from ldlage.errors import BadInput, UserError
 
 SUFFIXES = pixels.SUFFIXES | {".npy"}
 NPY_MAGIC = b"\x93NUMPY"
-DIGITS = re.compile(r"\d+")
+SLOW_SECONDS = 0.004  # to decode an image; Pillow then spends most of the time without the interpreter's lock
+CORES = min(8, os.cpu_count() or 1)  # for a job that has the machine to itself; each may hold a whole image
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,10 @@ class Item:
         """Of its file, or of its first frame."""
         first = self.content[0] if isinstance(self.content, list) else self.content
         return first if isinstance(first, str) else None
+
+    @property
+    def files(self) -> int:
+        return len(self.content) if isinstance(self.content, list) else 1
 
     def stated_pixels(self) -> int:
         """Over all its frames, by their headers; 0 for one that will be refused unread. For content in memory."""
@@ -66,13 +71,13 @@ class Item:
         picture = self._open()
         return not isinstance(picture, Image.Image) or pixels.looks_like_gei(picture)
 
-    def _open(self) -> Image.Image | Iterator[tuple[float, np.ndarray]]:
+    def _open(self) -> Image.Image | Frames:
         content = self.content
         if isinstance(content, list):
-            return _folder_frames(content, _grey)
+            return of_folder(content, as_grey)
         if isinstance(content, dict):
             files = content
-            return _masks(_folder_frames([*files], lambda name: _grey(files[name])))
+            return only_masks(of_folder([*files], lambda name: as_grey(files[name])))
         if isinstance(content, str):
             content = storage.read(content, pixels.MAX_FILE_BYTES)
         if isinstance(content, bytes):
@@ -80,13 +85,34 @@ class Item:
         if isinstance(content, np.ndarray):
             if not _is_stack(content):
                 return pixels.from_array(content)
-            return _masks((number, _grey(frame)) for number, frame in enumerate(content))
+            return only_masks((number, as_grey(frame)) for number, frame in enumerate(content))
         with pixels.decoding():  # an MPO file is a phone's photo with previews
             animated = getattr(content, "is_animated", False) and content.format != "MPO"
-        return _masks(_animation_frames(content)) if animated else content
+        return only_masks(of_animation(content)) if animated else content
 
 
 Input = storage.PathLike | bytes | np.ndarray | Image.Image
+
+
+def decode(items: Sequence[Item], to: Preprocessing, cores: int = 1) -> Iterator[np.ndarray | str]:
+    """Each one's pixels, or what is wrong with it. Threads pay for downloads and large images, and slow small ones."""
+
+    def one(item: Item) -> np.ndarray | str:
+        try:
+            return item.pixels(to)
+        except BadInput as error:
+            return str(error)
+
+    threads = storage.DOWNLOADS
+    if not any(storage.in_bucket(item.url or "") for item in items):
+        began, timed, items = time.thread_time(), items[:3], items[3:]
+        yield from map(one, timed)
+        threads = cores if time.thread_time() - began > len(timed) * SLOW_SECONDS else 1
+    if threads == 1:
+        yield from map(one, items)
+        return
+    with ThreadPoolExecutor(threads) as pool:
+        yield from pool.map(one, items)
 
 
 def as_list(inputs: Input | Iterable[Input]) -> Iterable[Input]:
@@ -118,7 +144,7 @@ def expand_file(source: str, data: bytes, walks: bool) -> Iterator[Item]:
 
 
 def _expand_array(source: str, array: np.ndarray, walks: bool) -> Iterator[Item]:
-    if _is_stack(array) and not (walks and _shows_masks(array)):
+    if _is_stack(array) and not (walks and are_masks(array)):
         yield from (Item(f"{source}[{n}]" if source else str(n), image) for n, image in enumerate(array))
     else:
         yield Item(source or "0", array)
@@ -158,12 +184,6 @@ def by_folder(names: Iterable[str]) -> dict[str, list[str]]:
     return folders
 
 
-def is_walk(urls: Sequence[str]) -> bool:
-    """Whether a folder's files are numbered frames that show silhouettes."""
-    frames = [url for _, url in _numbered(urls)]
-    return len(frames) > 1 and 2 * len(frames) > len(urls) and _shows_masks(frames)
-
-
 def gei(frames: Input, out: storage.PathLike | None = None, *, overwrite: bool = False) -> silhouettes.Gait:
     """The gait energy image of one walk: a folder of frames, an animated GIF, or a stack (an array or .npy file)."""
     item, *others = expand(frames, walks=True)
@@ -177,7 +197,7 @@ def gei(frames: Input, out: storage.PathLike | None = None, *, overwrite: bool =
     if out is not None:
         if storage.suffix(url := storage.locate(out)) != ".png":
             raise UserError(f"A GEI is saved as PNG: end {out} in .png.")
-        storage.write_new(url, pixels.png(gait.image), overwrite)
+        destination.write_new(url, pixels.png(gait.image), overwrite)
     return gait
 
 
@@ -190,67 +210,3 @@ def _load_array(data: bytes) -> np.ndarray:
         return np.lib.format.read_array(io.BytesIO(data), allow_pickle=False)
     except Exception as error:  # NumPy parses the header as Python, which can fail in many ways
         raise BadInput(f"not a readable .npy array: {error}") from error
-
-
-def _grey(frame: str | bytes | np.ndarray) -> np.ndarray:
-    if isinstance(frame, str):
-        frame = storage.read(frame, pixels.MAX_FILE_BYTES)
-    if isinstance(frame, bytes):
-        return np.asarray(pixels.flatten(pixels.open_image(frame)))
-    if frame.dtype == np.uint8 and frame.ndim == 2 and 0 < frame.size <= pixels.MAX_PIXELS:
-        return frame
-    return np.asarray(pixels.flatten(pixels.from_array(frame)))
-
-
-def _shows_masks(frames: Sequence[str] | np.ndarray) -> bool:
-    """By a few frames. Blank and unreadable ones say nothing either way."""
-    votes = []
-    for frame in frames[:: max(1, len(frames) // 5)]:
-        try:
-            grey = _grey(frame)
-        except BadInput:
-            continue
-        if grey.any():
-            votes.append(silhouettes.is_mask(grey))
-    return 2 * sum(votes) >= len(votes)
-
-
-def _masks(frames: Iterator[tuple[float, np.ndarray]]) -> Iterator[tuple[float, np.ndarray]]:
-    """Passes frames on, and refuses video or a stack of GEIs: thresholding those gives a GEI of nothing."""
-    shaded = total = 0
-    for total, (time, frame) in enumerate(frames, start=1):
-        shaded += total % 8 == 1 and not silhouettes.is_mask(frame)
-        yield time, frame
-    if 16 * shaded > total:
-        raise BadInput("its frames are not two-valued silhouettes")
-
-
-def _numbered(urls: Sequence[str]) -> list[tuple[list[int], str]]:
-    """The largest family of names that differ only in their digits, in numeric order."""
-    families: dict[str, list[tuple[list[int], str]]] = {}
-    for url in urls:
-        stem = posixpath.splitext(url if storage.is_local(url) else url.partition("::")[0])[0].rpartition("/")[2]
-        families.setdefault(DIGITS.sub("0", stem), []).append(([int(n) for n in DIGITS.findall(stem)], url))
-    largest = max(families.values(), key=len)
-    return sorted(largest)
-
-
-def _folder_frames(urls: Sequence[str], grey: Callable[[str], np.ndarray]) -> Iterator[tuple[float, np.ndarray]]:
-    frames = _numbered(urls)
-    times = [numbers[-1] if numbers else 0 for numbers, _ in frames]
-    times = [time - times[0] for time in times]
-    if times[-1] > 2**53 or any(later <= earlier for earlier, later in itertools.pairwise(times)):
-        times = list(range(len(frames)))
-    for time, (_, url) in zip(times, frames, strict=True):
-        try:
-            yield time, grey(url)
-        except BadInput as error:
-            raise BadInput(f"frame {url}: {error}") from error
-
-
-def _animation_frames(image: Image.Image) -> Iterator[tuple[float, np.ndarray]]:
-    time = 0
-    with pixels.decoding():
-        for frame in ImageSequence.Iterator(image):
-            yield time, np.asarray(pixels.flatten(frame))
-            time += frame.info.get("duration") or 1  # encoders merge equal frames into one that lasts longer

@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from ldlage import cluster, console, storage
+from ldlage import console, destination, launch, records, storage
 from ldlage.config import Data, Overrides, Recipes, resolve
 from ldlage.console import count
-from ldlage.data import archives, dataset, sharding
+from ldlage.data import archives, dataset, inputs, sharding
 from ldlage.data.catalog import Catalog, Hints, read_catalog
 from ldlage.data.csv_output import to_csv
 from ldlage.data.dataset import Dataset, Manifest, Shard, Synthetic
@@ -21,6 +21,7 @@ from ldlage.data.subjects import lot
 from ldlage.errors import BadInput, UserError
 
 SYNTHETIC_NOTE = "synthetic.json"
+MOST_WITHOUT_RAY = 10_000  # files
 
 
 def prepare(
@@ -47,13 +48,13 @@ def prepare(
     source, out = storage.locate(source), storage.locate(dataset)
     existing = Dataset.open(out).manifest if storage.exists(storage.join(out, "manifest.json")) else None
     if not existing:
-        storage.claim(out, {"command": "prepare"})
+        destination.claim(out, {"command": "prepare"})
 
     with archives.as_folder(source, scratch=storage.join(out, ".source.zip")) as root:
         files = storage.files(root)
         catalog = read_catalog(root, files, hints, settings)
         note = next((name for name in files if name.rpartition("/")[2] == SYNTHETIC_NOTE), None)
-        synthetic = storage.read_record(storage.join(root, note), Synthetic) if note else None
+        synthetic = records.read(storage.join(root, note), Synthetic) if note else None
         del files
         preprocessing = Preprocessing.of(_kind(catalog, root, settings), settings.size, settings.color)
         _describe_source(catalog, source, preprocessing, synthetic)
@@ -65,7 +66,7 @@ def prepare(
     if existing:
         Dataset(out, existing).index()
     else:
-        storage.write_json(storage.join(out, "manifest.json"), manifest.model_dump(mode="json"))
+        records.write(storage.join(out, "manifest.json"), manifest.model_dump(mode="json"))
     _describe_result(manifest, out)
     return manifest
 
@@ -99,10 +100,15 @@ def _write_shards(
         frames = pa.array([catalog.frames.get(source) for source in part["source"]], pa.list_(pa.string()))
         return _table(part).append_column("frames", frames)
 
-    with cluster.session(address, reads=[root], writes=[out] if out else []), console.progress("Decoding") as show:
-        write = sharding.WriteShard(root, preprocessing, out, job=uuid.uuid4().hex)
+    files = len(rows) + sum(map(len, catalog.frames.values()))
+    here = launch.without_ray(files <= MOST_WITHOUT_RAY, address)
+    write = sharding.WriteShard(root, preprocessing, out, job=uuid.uuid4().hex, cores=inputs.CORES if here else 1)
+    with (
+        launch.mapping(here, address, [root], [out] if out else []) as map_tables,
+        console.progress("Decoding") as show,
+    ):
         answers, done = [], 0
-        for answer in cluster.results(cluster.map_tables(write, [task(part) for _, part in rows.groupby("shard")])):
+        for answer in map_tables(write, [task(part) for _, part in rows.groupby("shard")]):
             answers.append(answer)
             done += len(answer)
             show(done / len(rows), f"{done:,} of {len(rows):,}")
@@ -114,7 +120,7 @@ def _write_shards(
         _settle(catalog, out, skip_bad)
         dropped = [_table(part[["shard", "source"]]) for _, part in written.drop(catalog.rows.index).groupby("shard")]
         if out and dropped:
-            cluster.map_tables(sharding.DropRows(out), dropped).materialize()
+            list(map_tables(sharding.DropRows(out), dropped))
 
     stored = [*dataset.COLUMNS[:-1], *catalog.attributes]
     return [

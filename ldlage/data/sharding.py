@@ -1,7 +1,6 @@
-"""Decodes a catalogue's images into shards on Ray Data. Pixels go from the workers straight to storage."""
+"""Decodes a catalogue's images into shards. Pixels go from the workers straight to storage."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,9 +9,8 @@ import pyarrow.compute as pc
 
 from ldlage import storage
 from ldlage.data import dataset
-from ldlage.data.inputs import Item
+from ldlage.data.inputs import Item, decode
 from ldlage.data.pixels import Preprocessing
-from ldlage.errors import BadInput
 
 SHARD_BYTES = 24 << 20  # of pixels, before compression
 MOST_WALKS_A_SHARD = 128  # a walk costs as much as fifty images
@@ -39,23 +37,20 @@ class WriteShard:
     preprocessing: Preprocessing
     folder: str | None  # None only looks
     job: str
+    cores: int
 
     def __call__(self, rows: pa.Table) -> pa.Table:
         storage.begin_job(self.job)
         images = np.empty((len(rows), *self.preprocessing.shape), np.uint8)
-        sources, frames = rows["source"].to_pylist(), rows["frames"].to_pylist()
-
-        def decode(at: int) -> tuple[str | None, str | None]:
-            try:
-                images[at] = item(self.root, sources[at], frames[at]).pixels(self.preprocessing)
-            except BadInput as error:
-                return None, str(error)
-            return dataset.image_digest(images[at]), None
-
-        with ThreadPoolExecutor(storage.DOWNLOADS) as pool:
-            digests, errors = zip(
-                *(pool.map if storage.in_bucket(self.root) else map)(decode, range(len(rows))), strict=True
-            )
+        items = [item(self.root, row["source"], row["frames"]) for row in rows.select(["source", "frames"]).to_pylist()]
+        digests: list[str | None] = [None] * len(rows)
+        errors = digests.copy()
+        for at, decoded in enumerate(decode(items, self.preprocessing, self.cores)):
+            if isinstance(decoded, str):
+                errors[at] = decoded
+            else:
+                images[at] = decoded
+                digests[at] = dataset.image_digest(images[at])
         answer = pa.table({"digest": pa.array(digests, pa.string()), "error": pa.array(errors, pa.string())})
         if self.folder:
             shard = rows.drop_columns(["frames", "shard"]).append_column("digest", answer["digest"])

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from ldlage import cluster, console, storage
+from ldlage import console, destination, launch, records, storage
 from ldlage.data import pixels, walkers
 from ldlage.data.csv_output import to_csv
 from ldlage.data.inputs import gei
@@ -24,11 +24,11 @@ def synth(
     if not 1 <= subjects <= MOST_SUBJECTS or seed < 0:
         raise UserError(f"--subjects must be from 1 to {MOST_SUBJECTS:,}, and --seed 0 or more.")
     out = storage.locate(out)
-    storage.claim(out, {"command": "synth", "subjects": subjects, "seed": seed, "silhouettes": silhouettes})
+    destination.claim(out, {"command": "synth", "subjects": subjects, "seed": seed, "silhouettes": silhouettes})
     table = storage.join(out, "Age_gender_info.csv")
     if not storage.exists(table):
         labels = _draw_all(DrawWalkers(out, seed, silhouettes), subjects, address)
-        storage.write_json(storage.join(out, SYNTHETIC_NOTE), {"best_possible_mae": walkers.best_possible_mae()})
+        records.write(storage.join(out, SYNTHETIC_NOTE), {"best_possible_mae": walkers.best_possible_mae()})
         for side, rows in (("train", labels[::2]), ("test", labels[1::2])):
             ids = "".join(f"{row['ID']}\n" for row in rows)
             storage.write(storage.join(out, f"GEI_IDList_{side}.txt"), ids.encode())
@@ -55,15 +55,12 @@ class DrawWalkers:
 
 
 def _draw_all(draw: DrawWalkers, subjects: int, address: str | None) -> list[dict[str, object]]:
-    numbers = pa.table({"number": np.arange(1, subjects + 1)})
-    if subjects <= MOST_WITHOUT_RAY and not address:
-        return draw(numbers).to_pylist()
-    tasks = [
-        numbers.take(np.arange(at, min(at + WALKERS_A_TASK, subjects))) for at in range(0, subjects, WALKERS_A_TASK)
-    ]
+    numbers = np.arange(1, subjects + 1)
+    tasks = [pa.table({"number": numbers[at : at + WALKERS_A_TASK]}) for at in range(0, subjects, WALKERS_A_TASK)]
     labels: list[dict[str, object]] = []
-    with cluster.session(address, writes=[draw.out]), console.progress("Drawing") as show:
-        for drawn in cluster.results(cluster.map_tables(draw, tasks)):
+    here = launch.without_ray(subjects <= MOST_WITHOUT_RAY, address)
+    with launch.mapping(here, address, writes=[draw.out]) as map_tables, console.progress("Drawing") as show:
+        for drawn in map_tables(draw, tasks):
             labels += drawn.to_pylist()
             show(len(labels) / subjects, f"{len(labels):,} of {subjects:,} synthetic walkers")
     return labels

@@ -8,7 +8,7 @@ import pandas as pd
 import torch
 from torch import nn
 
-from ldlage import console, storage
+from ldlage import console, destination, storage
 from ldlage.config import Holdout, Overrides, resolve
 from ldlage.data.dataset import Dataset
 from ldlage.data.subjects import among, shuffled
@@ -79,7 +79,7 @@ def calibrate(
     index = data.index()
     rows = _roles(index[~seen_in(seen, data, index)], settings.holdout.seed, data)
     job = [old.card.id, data.manifest.fingerprint, other_people, settings.holdout.seed]
-    storage.claim(out, {"command": "calibrate", "job": job})
+    destination.claim(out, {"command": "calibrate", "job": job})
 
     subjects = {role: rows[role]["subject"].nunique() for role in ("validation", "calibration")}
     console.say(

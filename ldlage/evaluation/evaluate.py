@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ldlage import console, storage
+from ldlage import console, destination, records, storage
 from ldlage.config import Overrides, Report, resolve
 from ldlage.data.csv_output import frame_to_csv
 from ldlage.data.dataset import Dataset
@@ -45,7 +45,7 @@ def evaluate(
     if rows.empty:
         raise UserError(f"{data.url} has no test side. Pass --all to evaluate on every row.")
     job = [loaded.card.id, data.manifest.fingerprint, level, all_sides, other_people]
-    storage.claim(folder, {"command": "evaluate", "job": job})
+    destination.claim(folder, {"command": "evaluate", "job": job})
     return assess(loaded, data, rows, folder, report, level, other_people)
 
 
@@ -96,7 +96,7 @@ def assess(
     results = Results(model.card, data, rows, outputs, found, level, summary)
     storage.write(storage.join(folder, "predictions.csv"), frame_to_csv(results.table()))
     storage.write(storage.join(folder, "report.html"), render(results, report.images or bool(synthetic)).encode())
-    storage.write_json(storage.join(folder, "metrics.json"), summary)
+    records.write(storage.join(folder, "metrics.json"), summary)
     for note in results.notes():
         console.say(note)
     return summary

@@ -6,7 +6,7 @@ import safetensors.torch
 import torch
 from torch import nn
 
-from ldlage import storage
+from ldlage import records, storage
 from ldlage.data.pixels import Preprocessing
 from ldlage.errors import UserError
 from ldlage.models import networks
@@ -27,7 +27,7 @@ def find(path: storage.PathLike) -> str:
 
 
 def read_card(url: str) -> Card:
-    return storage.read_record(storage.join(url, CARD), Card, FORMAT_VERSION)
+    return records.read(storage.join(url, CARD), Card, FORMAT_VERSION)
 
 
 def read_weights(url: str, card: Card) -> bytes:
@@ -45,7 +45,7 @@ def read_familiarity(url: str, card: Card) -> Familiarity | None:
 
 def read_seen(url: str) -> Seen | None:
     """A published model may come without it."""
-    return storage.read_record(file, Seen) if storage.exists(file := storage.join(url, SEEN)) else None
+    return records.read(file, Seen) if storage.exists(file := storage.join(url, SEEN)) else None
 
 
 def restore(architecture: Architecture, images: Preprocessing, weights: bytes, device: str | None) -> nn.Module:
@@ -64,8 +64,8 @@ def save(url: str, card: Card, weights: bytes, familiarity: Familiarity, seen: S
     card = card.changed(format_version=FORMAT_VERSION, familiarity_sha256=checksum(tensors))
     storage.write(storage.join(url, WEIGHTS), weights)
     storage.write(storage.join(url, FAMILIARITY), tensors)
-    storage.write_json(storage.join(url, SEEN), seen.model_dump())
-    storage.write_json(storage.join(url, CARD), card.model_dump(mode="json"))  # last: now it is a model
+    records.write(storage.join(url, SEEN), seen.model_dump())
+    records.write(storage.join(url, CARD), card.model_dump(mode="json"))  # last: now it is a model
 
 
 def _verified(url: str, sha256: str) -> bytes:

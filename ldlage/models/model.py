@@ -1,8 +1,7 @@
 """The one predictor, behind Python, the command line, batch jobs and HTTP."""
 
-import itertools
+import math
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,8 +9,9 @@ import torch
 from torch import nn
 
 from ldlage import console, storage
-from ldlage.data.inputs import Input, Item, expand
-from ldlage.errors import BadInput, UserError
+from ldlage.data import inputs
+from ldlage.data.inputs import Input, Item
+from ldlage.errors import UserError
 from ldlage.models import folder, networks
 from ldlage.models.calibration import DEFAULT_LEVEL, Calibration
 from ldlage.models.card import Card
@@ -19,7 +19,7 @@ from ldlage.models.estimates import Estimates, Outputs, Prediction
 from ldlage.models.familiarity import Familiarity
 from ldlage.models.seen import Seen
 
-ITEMS_AT_ONCE = 256
+FILES_AT_ONCE, PIXELS_AT_ONCE = 512, 64 << 20
 
 Decoded = tuple[str, np.ndarray | str]  # an input's name, and its pixels or what is wrong with it
 
@@ -43,30 +43,31 @@ class Model:
 
     def predict_together(self, images: Input | Iterable[Input], level: float = DEFAULT_LEVEL) -> Prediction:
         """One prediction from several images or walks of one person at one age."""
-        decoded = self.decode([*self.items(images)])
-        return self.answer_together(decoded, self.outputs_for(decoded), level)
+        decoded = [each for chunk in self.chunks(images) for each in self.decode(chunk, inputs.CORES)]
+        return self.answer_together(decoded, level)
 
     def stream(self, images: Input | Iterable[Input], level: float = DEFAULT_LEVEL) -> Iterator[Prediction]:
         """`predict`, as results come."""
         self.card.check_level(level)
-        items = self.items(images)
-        while decoded := self.decode([*itertools.islice(items, ITEMS_AT_ONCE)]):
-            yield from self.answer(decoded, self.outputs_for(decoded), level)
+        for chunk in self.chunks(images):
+            yield from self.answer(self.decode(chunk, inputs.CORES), level)
 
-    def items(self, images: Input | Iterable[Input]) -> Iterator[Item]:
-        return expand(images, walks=self.card.preprocessing.kind == "gei")
+    def chunks(self, images: Input | Iterable[Input]) -> Iterator[list[Item]]:
+        """As many items as are decoded at once. A walk counts as its frames."""
+        most = min(FILES_AT_ONCE, PIXELS_AT_ONCE // math.prod(self.card.preprocessing.shape))
+        chunk, files = [], 0
+        for item in inputs.expand(images, walks=self.card.preprocessing.kind == "gei"):
+            chunk.append(item)
+            if (files := files + item.files) >= most:
+                yield chunk
+                chunk, files = [], 0
+        if chunk:
+            yield chunk
 
-    def decode(self, items: Sequence[Item]) -> list[Decoded]:
-        def one(item: Item) -> Decoded:
-            try:
-                return item.source, item.pixels(self.card.preprocessing)
-            except BadInput as error:
-                return item.source, str(error)
-
-        if not any(storage.in_bucket(item.url or "") for item in items):
-            return [*map(one, items)]
-        with ThreadPoolExecutor(storage.DOWNLOADS) as pool:
-            return [*pool.map(one, items)]
+    def decode(self, items: Sequence[Item], cores: int = 1) -> list[Decoded]:
+        return [
+            *zip((item.source for item in items), inputs.decode(items, self.card.preprocessing, cores), strict=True)
+        ]
 
     def outputs_for(self, decoded: Sequence[Decoded]) -> Outputs:
         """For those that have pixels."""
@@ -83,23 +84,24 @@ class Model:
                 strangeness += map(self.familiarity, networks.in_batches(pixels, pixels.device))
         return Outputs(torch.cat(found).numpy(), (torch.cat(strangeness) > 1).numpy() if self.familiarity else None)
 
-    def answer(self, decoded: Sequence[Decoded], outputs: Outputs, level: float) -> list[Prediction]:
-        answers = _answers(outputs, self.card.calibration, level)
+    def answer(self, decoded: Sequence[Decoded], level: float, outputs: Outputs | None = None) -> list[Prediction]:
+        """A server gives the `outputs`, having run several callers' images at once."""
+        answers = _answers(outputs or self.outputs_for(decoded), self.card.calibration, level)
         return [
             Prediction(source, error=pixels) if isinstance(pixels, str) else Prediction(source, *next(answers))
             for source, pixels in decoded
         ]
 
-    def answer_together(self, decoded: Sequence[Decoded], outputs: Outputs, level: float) -> Prediction:
+    def answer_together(self, decoded: Sequence[Decoded], level: float, outputs: Outputs | None = None) -> Prediction:
         if not decoded:
             raise UserError("Give at least one image.")
         if len(decoded) == 1:
-            return self.answer(decoded, outputs, level)[0]
+            return self.answer(decoded, level, outputs)[0]
         source = f"{decoded[0][0]} and {len(decoded) - 1:,} more"
         if errors := [f"{name}: {pixels}" for name, pixels in decoded if isinstance(pixels, str)]:
             return Prediction(source, error=errors[0])
         self.card.check_level(level, together=True)
-        pooled = outputs.pooled(np.zeros(len(decoded), int))
+        pooled = (outputs or self.outputs_for(decoded)).pooled(np.zeros(len(decoded), int))
         return Prediction(source, *next(_answers(pooled, self.card.calibration_together, level)))
 
     def seen(self) -> Seen:

@@ -77,9 +77,9 @@ class Service:
     def _respond(self, decoded: list[Decoded], outputs: Outputs, query: schema.Query) -> Response:
         model, options = self.model, query.options()
         if options.together:
-            answers = [model.answer_together(decoded, outputs, options.level)]
+            answers = [model.answer_together(decoded, options.level, outputs)]
         else:
-            answers = model.answer(decoded, outputs, options.level)
+            answers = model.answer(decoded, options.level, outputs)
         self.metrics.count_answers(answers)
         pictures = {id(answer): picture for answer, (_, picture) in zip(answers, decoded, strict=False)}
         predictions = [

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from ldlage import console, storage
-from ldlage.data.inputs import SUFFIXES, Input, Item, as_list
+from ldlage.data.inputs import CORES, SUFFIXES, Input, Item, as_list
 from ldlage.errors import UserError
 from ldlage.models.calibration import DEFAULT_LEVEL
 from ldlage.models.estimates import Prediction
@@ -24,7 +24,6 @@ if TYPE_CHECKING:
     from ldlage.data.dataset import Dataset
 
 MOST_WITHOUT_RAY = 30_000  # files: this process answers them in the time that Ray would need to catch up
-FILES_A_TASK = 512
 ACTORS_A_GPU = 8  # decoding, not the network, is what takes the time
 
 
@@ -34,6 +33,9 @@ class Shard:
 
     data: "Dataset"
     number: int
+
+    def __len__(self) -> int:
+        return self.data.manifest.shards[self.number].rows
 
 
 Work = list[Item] | Shard
@@ -60,13 +62,12 @@ def stream(
     """In the order of the inputs."""
     model.card.check_level(level)
     work = [*_divide(model, images)]
-    total = sum(part.data.manifest.shards[part.number].rows if isinstance(part, Shard) else len(part) for part in work)
-    files = sum(_files(part) for part in work)
+    total, files = sum(map(len, work)), sum(map(_files, work))
     if work and (address or files > MOST_WITHOUT_RAY):
         before_ray()
         answers = _on_ray(model, work, level, address)
     else:
-        answers = (_answer(model, part, level) for part in work)
+        answers = (_answer(model, part, level, CORES) for part in work)
     if len(work) < 2:
         yield from itertools.chain.from_iterable(answers)
         return
@@ -81,17 +82,17 @@ def stream(
 def _divide(model: Model, images: Input | Iterable[Input]) -> Iterator[Work]:
     """A folder that is a prepared data set is its shards."""
     if isinstance(images, np.ndarray):  # one stack, whose images are named by their place in it
-        yield from _in_tasks(model.items(images))
+        yield from model.chunks(images)
         return
     rest: list[Input] = []
     for given in as_list(images):
         if isinstance(given, str | os.PathLike) and (data := _dataset(storage.locate(given), model)):
-            yield from _in_tasks(model.items(rest))
+            yield from model.chunks(rest)
             yield from (Shard(data, number) for number in range(len(data.manifest.shards)))
             rest = []
         else:
             rest.append(given)
-    yield from _in_tasks(model.items(rest))
+    yield from model.chunks(rest)
 
 
 def _dataset(url: str, model: Model) -> "Dataset | None":
@@ -104,27 +105,13 @@ def _dataset(url: str, model: Model) -> "Dataset | None":
     return data
 
 
-def _in_tasks(items: Iterable[Item]) -> Iterator[list[Item]]:
-    task, files = [], 0
-    for item in items:
-        task.append(item)
-        if (files := files + _files([item])) >= FILES_A_TASK:
-            yield task
-            task, files = [], 0
-    if task:
-        yield task
-
-
 def _files(work: Work) -> int:
-    """A walk counts as its frames."""
-    if isinstance(work, Shard):
-        return work.data.manifest.shards[work.number].rows
-    return sum(len(item.content) if isinstance(item.content, list) else 1 for item in work)
+    return len(work) if isinstance(work, Shard) else sum(item.files for item in work)
 
 
-def _answer(model: Model, work: Work, level: float) -> list[Prediction]:
-    decoded = work.data.named_pixels(work.number) if isinstance(work, Shard) else model.decode(work)
-    return model.answer(decoded, model.outputs_for(decoded), level)
+def _answer(model: Model, work: Work, level: float, cores: int = 1) -> list[Prediction]:
+    decoded = work.data.named_pixels(work.number) if isinstance(work, Shard) else model.decode(work, cores)
+    return model.answer(decoded, level)
 
 
 def _on_ray(model: Model, work: Sequence[Work], level: float, address: str | None) -> Iterator[list[Prediction]]:

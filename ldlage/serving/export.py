@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ldlage import console, storage
+from ldlage import console, destination, storage
 from ldlage.errors import UserError
 from ldlage.models.calibration import DEFAULT_LEVEL, age_group
 from ldlage.models.model import Model, load
@@ -82,4 +82,4 @@ def export(
     (ages,) = onnxruntime.InferenceSession(data, providers=["CPUExecutionProvider"]).run(["age"], {"pixels": pixels})
     if not (gap := np.abs(ages - [answer.age for answer in loaded.predict([*pixels])]).max()) <= TOLERANCE:
         raise UserError(f"{card.architecture.name} does not export faithfully: its ages move by {gap:.2g} years.")
-    storage.write_new(url, data, overwrite)
+    destination.write_new(url, data, overwrite)

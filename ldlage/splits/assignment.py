@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from ldlage import storage
+from ldlage import records, storage
 from ldlage.data import layouts, tables
 from ldlage.data.dataset import Dataset
 from ldlage.data.inputs import SUFFIXES
@@ -33,7 +33,7 @@ def candidate_file(rank: int) -> str:
 def read_summary(folder: str) -> dict[str, Any]:
     if not storage.exists(url := storage.join(folder, SUMMARY)):
         raise UserError(f"{folder} is not a finished split: it has no {SUMMARY}. Make one with `ldlage split`.")
-    storage.check_version(stored := storage.read_json(url), FORMAT_VERSION, url)
+    records.check_version(stored := records.read_any(url), FORMAT_VERSION, url)
     return stored
 
 

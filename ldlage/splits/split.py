@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ldlage import cluster, console, storage
+from ldlage import console, destination, launch, records, storage
 from ldlage.config import Overrides, Recipes, Split, resolve
 from ldlage.console import count
 from ldlage.data.csv_output import to_csv
@@ -15,12 +15,15 @@ from ldlage.data.dataset import digest
 from ldlage.data.labels import plain
 from ldlage.errors import UserError
 from ldlage.reports import split_page
-from ldlage.splits import guo_mu, quotas, summary, trials
+from ldlage.splits import guo_mu, quotas, summary
 from ldlage.splits.assignment import FORMAT_VERSION, SUMMARY, candidate_file
 from ldlage.splits.conflicts import RULE
 from ldlage.splits.population import Population
 from ldlage.splits.refine import refine
-from ldlage.splits.search import Pool
+from ldlage.splits.search import Pool, best_seeds
+
+IMAGES_A_SEED = 15_000  # a seed costs as much as so many images, besides its own
+MOST_WITHOUT_RAY = 5e8  # seeds times images: about five seconds
 
 Candidate = tuple[int, np.ndarray, np.ndarray]  # the seed, and each row's subset before and after refining
 
@@ -52,7 +55,7 @@ def split(
         pool = pool_of(population)
         _require_images(pool.images_a_side, population)
     fingerprint = digest(rows[name].tolist() for name in ("subject", "age", "file", "stratum"))
-    storage.claim(out, {"command": "split", "rows": fingerprint, "settings": chosen})
+    destination.claim(out, {"command": "split", "rows": fingerprint, "settings": chosen})
     if settings.split.scheme == "subjects":
         candidates = _search(pool, rows["unit"].to_numpy(), settings.split, out, address)
 
@@ -73,7 +76,7 @@ def split(
         ],
     }
     storage.write(storage.join(out, "report.html"), split_page.render(population, assigned[0], result).encode())
-    storage.write_json(storage.join(out, SUMMARY), result)  # last: now it is a split
+    records.write(storage.join(out, SUMMARY), result)  # last: now it is a split
     for note in result["notes"]:
         console.say(note)
     return result
@@ -88,8 +91,12 @@ def pool_of(population: Population) -> Pool:
 
 def _search(pool: Pool, units: np.ndarray, settings: Split, out: str, address: str | None) -> list[Candidate]:
     console.say(f"Searching {count(settings.seeds, 'seed')}")
-    with cluster.session(address, writes=[out]):
-        seeds = trials.search(pool, settings.seeds, settings.keep, out, settings.workers)
+    if launch.without_ray(settings.seeds * (len(units) + IMAGES_A_SEED) <= MOST_WITHOUT_RAY, address):
+        seeds = [seed for _, seed in best_seeds(pool, range(1, settings.seeds + 1), settings.keep)]
+    else:
+        from ldlage.splits import trials
+
+        seeds = trials.search(pool, settings, out, address)
     ranked = []
     with console.progress("Refining") as show:
         for seed in seeds:

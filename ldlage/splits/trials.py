@@ -3,16 +3,18 @@
 from ray import tune
 
 from ldlage import cluster
+from ldlage.config import Split
 from ldlage.errors import UserError
 from ldlage.splits.search import Pool, best_seeds
 
 LEAST_SEEDS_A_TRIAL, MOST_TRIALS = 1000, 256
 
 
-def search(pool: Pool, seeds: int, keep: int, folder: str, workers: int | None = None) -> list[int]:
-    """The best of the seeds 1 to `seeds`, as the paper counts them."""
+def search(pool: Pool, settings: Split, folder: str, address: str | None) -> list[int]:
+    """The best seeds. They count from 1, as in the paper."""
+    seeds, keep = settings.seeds, settings.keep
     each = max(LEAST_SEEDS_A_TRIAL, -(-seeds // MOST_TRIALS))
-    with cluster.scratch(folder) as where, cluster.quiet_tune():
+    with cluster.session(address, writes=[folder]), cluster.scratch(folder) as where, cluster.quiet_tune():
         results = tune.Tuner(
             tune.with_parameters(_trial, pool=pool),
             param_space={
@@ -21,7 +23,7 @@ def search(pool: Pool, seeds: int, keep: int, folder: str, workers: int | None =
                 "last": seeds,
                 "keep": keep,
             },
-            tune_config=tune.TuneConfig(reuse_actors=True, max_concurrent_trials=workers),
+            tune_config=tune.TuneConfig(reuse_actors=True, max_concurrent_trials=settings.workers),
             run_config=tune.RunConfig(**where, verbose=0, failure_config=tune.FailureConfig(max_failures=2)),
         ).fit()
         if results.errors:

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from safetensors import SafetensorError
 from torch import Tensor
 
-from ldlage import storage
+from ldlage import records, storage
 from ldlage.models.card import Epoch
 
 FORMAT_VERSION = 1
@@ -113,7 +113,7 @@ class Uploader:
 def _read(url: str) -> Checkpoint:
     tensors = safetensors.torch.load(storage.read(url))
     progress = Progress.model_validate_json(tensors.pop("progress").numpy().tobytes())
-    storage.check_version(progress.model_dump(), FORMAT_VERSION, url)
+    records.check_version(progress.model_dump(), FORMAT_VERSION, url)
     parts: dict[str, dict[str, Tensor]] = {"weights": {}, "optimizer": {}, "best_weights": {}}
     for key, tensor in tensors.items():
         part, _, name = key.partition(":")

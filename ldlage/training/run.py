@@ -7,7 +7,7 @@ from typing import Any
 import yaml
 from pydantic import BaseModel
 
-from ldlage import lease, storage
+from ldlage import destination, lease, records, storage
 from ldlage.config import Settings
 from ldlage.errors import UserError
 
@@ -29,12 +29,12 @@ class Run(BaseModel):
 
 def read(folder: str) -> Run | None:
     file = storage.join(folder, "run.json")
-    return storage.read_record(file, Run, FORMAT_VERSION) if storage.exists(file) else None
+    return records.read(file, Run, FORMAT_VERSION) if storage.exists(file) else None
 
 
 def check(folder: str, settings: Settings, data_fingerprint: str, command: str = "train") -> None:
     if (begun := read(folder)) is None:
-        storage.require_empty(folder)
+        destination.require_empty(folder)
         return
     if begun.command != command:
         raise UserError(f"{folder} holds a run of `ldlage {begun.command}`. Name a new folder.")
@@ -65,7 +65,7 @@ def hold(folder: str, settings: Settings, data_fingerprint: str, command: str = 
 def begin(folder: str, settings: Settings, data_fingerprint: str, command: str = "train") -> None:
     sections = _sections(command)
     run = Run(command=command, data_fingerprint=data_fingerprint, settings=settings.flat(sections))
-    storage.write_json(storage.join(folder, "run.json"), run.model_dump())
+    records.write(storage.join(folder, "run.json"), run.model_dump())
     config = yaml.safe_dump(settings.model_dump(mode="json", include=set(sections)), sort_keys=False)
     storage.write(storage.join(folder, "config.yaml"), config.encode())
 

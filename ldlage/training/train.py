@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ldlage import storage
+from ldlage import records, storage
 from ldlage.config import Overrides, Recipes, resolve
 from ldlage.data.dataset import Dataset
 from ldlage.reports.pages import fill
@@ -51,5 +51,5 @@ def train(
         metrics = protocol.combine([(fold, each or {}) for fold, each in zip(planned, tested, strict=True)])
         page = fill("protocol.html", {}, m=metrics, layout=data.manifest.layout, by_subsets=split is not None)
         storage.write(storage.join(folder, "report.html"), page.encode())
-        storage.write_json(storage.join(folder, "metrics.json"), metrics)
+        records.write(storage.join(folder, "metrics.json"), metrics)
     return metrics

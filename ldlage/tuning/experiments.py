@@ -10,7 +10,7 @@ import safetensors.numpy
 import torch
 from pydantic import BaseModel
 
-from ldlage import storage
+from ldlage import records, storage
 from ldlage.baselines.methods import METHODS
 from ldlage.models import model as models
 from ldlage.models.estimates import Estimates
@@ -40,12 +40,12 @@ class Result(BaseModel):
         if answers:
             arrays = {name: np.ascontiguousarray(array, np.float32) for name, array in answers.items()}
             storage.write(storage.join(folder, ANSWERS), safetensors.numpy.save(arrays))
-        storage.write_json(storage.join(folder, RESULT), self.model_dump())
+        records.write(storage.join(folder, RESULT), self.model_dump())
         storage.remove(storage.join(folder, "checkpoints"))
 
 
 def read(folder: str) -> tuple[Result, dict[str, np.ndarray]]:
-    result = storage.read_record(storage.join(folder, RESULT), Result, FORMAT_VERSION)
+    result = records.read(storage.join(folder, RESULT), Result, FORMAT_VERSION)
     return result, {} if result.error else safetensors.numpy.load(storage.read(storage.join(folder, ANSWERS)))
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from ldlage import cluster, console, storage
+from ldlage import cluster, console, records, storage
 from ldlage.baselines.methods import METHODS
 from ldlage.config import Overrides, Recipes, Settings, recipe_names, resolve
 from ldlage.data.dataset import Dataset
@@ -61,7 +61,7 @@ def reproduce(
             summary = comparison.summary(notes) | {"departures": runs.differences(paper.flat(runs.SECTIONS), settings)}
             page = paper_page.render(comparison, summary, settings.report.images or bool(data.manifest.synthetic))
             storage.write(storage.join(folder, "report.html"), page.encode())
-            storage.write_json(storage.join(folder, "metrics.json"), summary)
+            records.write(storage.join(folder, "metrics.json"), summary)
     return summary
 
 

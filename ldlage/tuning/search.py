@@ -12,9 +12,8 @@ from optuna.trial import TrialState
 from ldlage import storage
 from ldlage.errors import UserError
 from ldlage.training.tasks import RUNG_PERCENT, News
-from ldlage.tuning import records
-from ldlage.tuning.records import Trial
 from ldlage.tuning.space import Space, Values
+from ldlage.tuning.trial import Trial, read_trials, scores
 
 RANDOM_FIRST = 8  # combinations, before Optuna draws on results
 
@@ -22,7 +21,7 @@ RANDOM_FIRST = 8  # combinations, before Optuna draws on results
 class Search:
     def __init__(self, space: Space, run: str) -> None:
         self.space, self.run = space, run
-        self.trials = {trial.name: trial for trial in records.read(run)}
+        self.trials = {trial.name: trial for trial in read_trials(run)}
         self._asked: dict[int, optuna.Trial] = {}
         self._waiting: deque[Trial] = deque()
         self._dropped: set[str] = set()
@@ -52,7 +51,7 @@ class Search:
         return (max(0, self.space.trials - self.combinations) + len(begun)) * len(self.space.seeds) - ended
 
     def scores(self) -> dict[int, float]:
-        return records.scores(self.trials.values(), len(self.space.seeds))
+        return scores(self.trials.values(), len(self.space.seeds))
 
     def winner(self) -> Trial | None:
         """The best combination, with the first seed: choosing among seeds would choose luck."""

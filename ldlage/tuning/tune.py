@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from ldlage import cluster, console, storage
+from ldlage import cluster, console, records, storage
 from ldlage.config import Overrides, Recipes
 from ldlage.data.csv_output import frame_to_csv
 from ldlage.data.dataset import Dataset
@@ -19,10 +19,9 @@ from ldlage.training import run as runs
 from ldlage.training.protocol import Fold
 from ldlage.training.tasks import Fit, News, Task, say_once
 from ldlage.training.training import Training, plan_job
-from ldlage.tuning import records
-from ldlage.tuning.records import Trial
 from ldlage.tuning.search import Search
 from ldlage.tuning.space import Space
+from ldlage.tuning.trial import Trial, trials_table
 
 
 def tune(
@@ -114,7 +113,7 @@ def _outcome(trial: Trial, repeats: bool) -> str:
 
 
 def _write_table(search: Search) -> pd.DataFrame:
-    table = records.table([*search.trials.values()], len(search.space.seeds))
+    table = trials_table([*search.trials.values()], len(search.space.seeds))
     storage.write(storage.join(search.run, "trials.csv"), frame_to_csv(table))
     return table
 
@@ -149,5 +148,5 @@ def _conclude(search: Search, data: Dataset, rows: dict[str, pd.DataFrame], fold
     curves = {(trial.number, trial.seed): trial.curve for trial in search.trials.values()}
     sweep = sweep_page.Sweep(table, search.space.dimensions, curves, subjects, data.manifest)
     storage.write(storage.join(folder, "report.html"), sweep_page.render(sweep, summary).encode())
-    storage.write_json(storage.join(folder, "metrics.json"), summary)
+    records.write(storage.join(folder, "metrics.json"), summary)
     return summary

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 from pydantic import BaseModel
 
-from ldlage import storage
+from ldlage import records, storage
 from ldlage.training.tasks import State
 
 FORMAT_VERSION = 1
@@ -34,12 +34,12 @@ class Trial(BaseModel):
         return storage.join(run, "trials", self.name)
 
     def save(self, run: str) -> None:
-        storage.write_json(storage.join(self.folder(run), "trial.json"), self.model_dump())
+        records.write(storage.join(self.folder(run), "trial.json"), self.model_dump())
 
 
-def read(run: str) -> list[Trial]:
+def read_trials(run: str) -> list[Trial]:
     names = [name for name in storage.files(storage.join(run, "trials")) if name.endswith("/trial.json")]
-    return [storage.read_record(storage.join(run, "trials", name), Trial, FORMAT_VERSION) for name in names]
+    return [records.read(storage.join(run, "trials", name), Trial, FORMAT_VERSION) for name in names]
 
 
 def scores(trials: Iterable[Trial], seeds: int) -> dict[int, float]:
@@ -52,7 +52,7 @@ def scores(trials: Iterable[Trial], seeds: int) -> dict[int, float]:
     return dict(sorted(means.items(), key=lambda item: item[::-1]))
 
 
-def table(trials: Sequence[Trial], seeds: int) -> pd.DataFrame:
+def trials_table(trials: Sequence[Trial], seeds: int) -> pd.DataFrame:
     """Best first; then those that did not finish, by how far they came."""
     means = scores(trials, seeds)
     ranks = {number: rank for rank, number in enumerate(means, start=1)}
