@@ -13,7 +13,7 @@ from pathlib import Path
 import results
 import torch
 
-COMPARISONS = ["startup", "prepare", "split", "tune", "serve", "batch", "step"]
+COMPARISONS = ["startup", "prepare", "split", "tune", "serve", "batch", "step", "accuracy"]
 ON_A_GPU = ["train", "tune --paper"]
 
 
@@ -29,10 +29,10 @@ def main() -> None:
             ).returncode:
                 failed.append(name)
         rows = [json.loads(line) for line in collected]
-    print(f"\n{'Path':<58}{'Ratio':>7}{'Target':>8}")
+    print(f"\n{'Path':<66}{'Ratio':>7}{'Target':>8}")
     for row in rows:
         missed = "  missed" * (row["ratio"] < (row["target"] or 0))
-        print(f"{row['name']:<58}{row['ratio']:>7.2f}{row['target'] or '':>8}{missed}")
+        print(f"{row['name']:<66}{row['ratio']:>7.2f}{row['target'] or '':>8}{missed}")
     table = [{key: row[key] for key in ("name", "ratio", "target")} for row in rows]
     Path("bench.json").write_text(json.dumps(table, indent=1) + "\n")
     sys.exit(f"Failed: {', '.join(failed)}" if failed else 0)

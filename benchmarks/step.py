@@ -1,19 +1,25 @@
 """Training steps and inference, with the images on the device, against eager and stock compiled PyTorch.
 
-The targets are for an H100. Without a GPU, ldlage's steps are eager too, and the figures have no target.
+Each is timed in a process of its own, and ldlage's has the variables that its commands set. The targets are for an
+H100. Without a GPU, ldlage's steps are eager too.
 """
 
+import multiprocessing
+import os
 import tempfile
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from unittest import mock
 
 import results
 import stock
 import torch
-from torch import nn
 
+from ldlage import environment
 from ldlage.config import Settings, resolve
 from ldlage.data.pixels import Preprocessing
-from ldlage.models import networks
+from ldlage.models import inference, networks
 from ldlage.training.batches import Plan, batches
 from ldlage.training.checkpoints import Checkpoints
 from ldlage.training.loop import Job, Loop
@@ -21,44 +27,28 @@ from ldlage.training.step import Samples
 
 GPU = torch.cuda.is_available()
 DEVICE = torch.device("cuda" if GPU else "cpu")
-IMAGES = 4096 if GPU else 128
-SAMPLES = Samples(torch.randint(256, (IMAGES, 128, 88, 1), dtype=torch.uint8), 90 * torch.rand(IMAGES)).resident(DEVICE)
+IMAGES, REPEATS = (4096, 300) if GPU else (128, 4)
+
+Build = Callable[[Samples], Callable[[], object]]  # gives the job to time
 
 
-def milliseconds(job: Callable[[], object], repeats: int) -> float:
-    def run(count: int) -> None:
-        for _ in range(count):
-            job()
-        if GPU:
-            torch.cuda.synchronize()
-
-    run(max(1, repeats // 10))
-    return 1000 * results.seconds(lambda: run(repeats)) / repeats
-
-
-def ours(recipe: str | None, **overrides: object) -> Callable[[], None]:
+def our_step(samples: Samples, recipe: str | None = "paper", tuned: bool = True) -> Callable[[], object]:
     """As the loop takes it: the batch, the step and the optimiser."""
-    settings = resolve(recipe, {"train": overrides}, Settings.model_fields)
+    settings = resolve(recipe, {"train.tuned": tuned}, Settings.model_fields)
     plan = Plan.of(IMAGES, settings.train.batch_size, 1)
     with tempfile.TemporaryDirectory() as empty:
         loop = Loop(Job(settings, Preprocessing.of("gei"), plan, Checkpoints(empty)), 0, DEVICE, print)
-    feed = batches(SAMPLES, plan, 0, 0, 0, DEVICE)
-    step = loop.step_for(next(feed))
-
-    def take() -> None:
-        step(next(feed))
-        loop.optimizer.update(0)
-
-    return take
+    feed = batches(samples, plan, 0, 0, 0, DEVICE)
+    return lambda: loop.learn(next(feed))
 
 
-def theirs(network: nn.Module, compiled: bool) -> Callable[[], None]:
-    network = network.to(DEVICE, memory_format=torch.channels_last if compiled else torch.contiguous_format)
+def stock_step(samples: Samples, compiled: bool = False) -> Callable[[], object]:
+    network = stock.geinet().to(DEVICE, memory_format=torch.channels_last if compiled else torch.contiguous_format)
     adam = torch.optim.Adam(network.parameters(), fused=compiled or None)
     forward = torch.compile(network, mode="reduce-overhead") if compiled else network
 
     def take() -> None:
-        pixels, ages = SAMPLES.take(torch.randint(IMAGES, (128,), device=DEVICE))
+        pixels, ages = samples.take(torch.randint(IMAGES, (128,), device=DEVICE))
         adam.zero_grad()
         with torch.autocast(DEVICE.type, torch.bfloat16, enabled=compiled):
             logits = forward(pixels.view(-1, 1, 128, 88) / 255)
@@ -68,33 +58,48 @@ def theirs(network: nn.Module, compiled: bool) -> Callable[[], None]:
     return take
 
 
-def compare(name: str, target: float, mine: float, other: float) -> None:
-    results.report(name, other / mine, target if GPU else None, f"{mine:.2f} ms against {other:.2f} ms")
+def our_inference(samples: Samples) -> Callable[[], object]:
+    return partial(inference.logits, networks.build("geinet", (128, 88, 1), 101).to(DEVICE), [samples.pixels])
+
+
+def stock_inference(samples: Samples) -> Callable[[], object]:
+    network, parts = stock.geinet().to(DEVICE).eval(), samples.pixels.view(-1, 1, 128, 88).split(128)
+    return torch.inference_mode()(lambda: torch.cat([network(x / 255) for x in parts]).cpu())
+
+
+def milliseconds(build: Build, variables: dict[str, str] | None = None) -> float:
+    spawn = multiprocessing.get_context("spawn")
+    with mock.patch.dict(os.environ, variables or {}), ProcessPoolExecutor(1, spawn) as process:
+        return process.submit(_milliseconds, build).result()
+
+
+def _milliseconds(build: Build) -> float:
+    torch.backends.cudnn.benchmark = True
+    pixels = torch.randint(256, (IMAGES, 128, 88, 1), dtype=torch.uint8)
+    job = build(Samples(pixels, 90 * torch.rand(IMAGES)).resident(DEVICE))
+
+    def run(count: int) -> None:
+        for _ in range(count):
+            job()
+        if GPU:
+            torch.cuda.synchronize()
+
+    run(max(1, REPEATS // 10))
+    return 1000 * results.seconds(lambda: run(REPEATS)) / REPEATS
 
 
 def main() -> None:
     results.parser(__doc__).parse_args()
-    torch.backends.cudnn.benchmark = True
-    repeats = 300 if GPU else 3
-    paper = milliseconds(ours("paper"), repeats)
-    compare("GEINet step, against eager", 4.5, paper, milliseconds(theirs(stock.geinet(), False), repeats))
-    if GPU:
-        compare(
-            "GEINet step, against bf16 with torch.compile",
-            3,
-            paper,
-            milliseconds(theirs(stock.geinet(), True), repeats),
-        )
-        compare(
-            "Default step, against eager", 3, *(milliseconds(ours(None, tuned=each), repeats) for each in (True, False))
-        )
-
-    network, plain = networks.build("geinet", (128, 88, 1), 101).to(DEVICE), stock.geinet().to(DEVICE).eval()
-    eager = torch.inference_mode()(
-        lambda: [plain(x / 255).cpu() for x in SAMPLES.pixels.view(-1, 1, 128, 88).split(128)]
-    )
-    mine = milliseconds(lambda: networks.logits(network, SAMPLES.pixels), repeats // 10 or 2)
-    compare(f"GEINet inference on {IMAGES} images, against eager", 3, mine, milliseconds(eager, repeats // 10 or 2))
+    comparisons = [
+        ("GEINet step, against eager", 4.5, our_step, stock_step),
+        (f"GEINet inference on {IMAGES} images, against eager", 3, our_inference, stock_inference),
+    ] + GPU * [
+        ("GEINet step, against bf16 with torch.compile", 3, our_step, partial(stock_step, compiled=True)),
+        ("Default step, against eager", 3, partial(our_step, recipe=None), partial(our_step, recipe=None, tuned=False)),
+    ]
+    for name, target, ours, theirs in comparisons:
+        mine, other = milliseconds(ours, environment.for_torch()), milliseconds(theirs)
+        results.report(name, other / mine, target if GPU else 2, f"{mine:.2f} ms against {other:.2f} ms")
 
 
 if __name__ == "__main__":

@@ -1,8 +1,12 @@
 """Training as a competent user would write it with stock PyTorch, Ray Data, Ray Train and Ray Tune."""
 
+import math
+import os
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import ray.data
@@ -12,12 +16,33 @@ from ray import tune
 from ray.tune.integration.ray_train import TuneReportCallback
 from torch import Tensor, nn
 
+from ldlage import cluster
 
-def geinet() -> nn.Module:
+
+@contextmanager
+def session() -> Iterator[None]:
+    """Ray with its dashboard, without which each trainer waits 12 s. It still contacts nobody."""
+    cluster._ensure_token()
+    with (
+        tempfile.TemporaryDirectory() as home,
+        mock.patch.object(ray._private.ray_constants, "ENABLE_RAY_CLUSTER", False),
+    ):
+        Path(home, "ray_bootstrap_config.yaml").write_text("{}")  # with it, the dashboard asks for no cloud metadata
+        token = os.environ.get("RAY_AUTH_TOKEN_PATH", str(Path.home() / ".ray" / "auth_token"))
+        private = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
+        with (
+            mock.patch.dict(os.environ, private, HOME=home, RAY_AUTH_TOKEN_PATH=token),
+            ray.init("local", log_to_driver=False),
+        ):
+            yield
+
+
+def geinet(height: int = 128, width: int = 88) -> nn.Module:
+    features = 45 * math.prod(((side - 5) // 2 - 6) // 2 for side in (height, width))
     return nn.Sequential(
         *(nn.Conv2d(1, 81, 5), nn.ReLU(), nn.MaxPool2d(3, 2), nn.BatchNorm2d(81)),
         *(nn.Conv2d(81, 45, 7), nn.ReLU(), nn.MaxPool2d(2, 2), nn.BatchNorm2d(45)),
-        *(nn.Flatten(), nn.Linear(45 * 27 * 17, 1024), nn.ReLU(), nn.BatchNorm1d(1024), nn.Linear(1024, 101)),
+        *(nn.Flatten(), nn.Linear(features, 1024), nn.ReLU(), nn.BatchNorm1d(1024), nn.Linear(1024, 101)),
     )
 
 

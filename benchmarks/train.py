@@ -15,7 +15,6 @@ import stock
 from geis import prepared
 
 import ldlage
-from ldlage import cluster
 
 PAPER_MAE = 5.94  # the best of the paper recipe's runs on these images, trained on 60% of them
 EPOCHS_TO_MATCH = 12
@@ -25,7 +24,7 @@ def whole_run(scratch: Path, images: int, epochs: int) -> None:
     data = prepared(scratch, images, test_share=0)
 
     def theirs() -> None:
-        with cluster.session():
+        with stock.session():
             sets = {"train": stock.as_dataset(data.stack(index := data.index()), index["age"].to_numpy())}
             stock.trainer(stock.geinet, sets, out, epochs=epochs, batch_size=128, sigma=1).fit()
 
@@ -47,7 +46,7 @@ def time_to_match(utkface: Path) -> None:
             ldlage.load(f"{out}/run").card.subjects["train"],
         )
     assert mae <= PAPER_MAE, f"{EPOCHS_TO_MATCH} epochs reach only {mae:.2f}"
-    other = 100 * (images // 128) * step.milliseconds(step.theirs(stock.geinet(), False), 300 if step.GPU else 4) / 1000
+    other = 100 * (images // 128) * step.milliseconds(step.stock_step) / 1000
     detail = f"MAE {mae:.2f} in {mine:.0f} s, with start-up and testing, against {other:,.0f} s of steps"
     results.report("Time to the paper recipe's MAE on UTKFace", other / mine, 10 if step.GPU else 100, detail)
 

@@ -1,4 +1,4 @@
-"""`ldlage.tune` against a TorchTrainer nested in each trial: the same network, images and epochs, on one running Ray.
+"""`ldlage.tune` against a TorchTrainer nested in each trial: the same network, images and epochs, on one stock Ray.
 
 Ours also calibrates and tests the winner, and writes its reports. With --paper, which needs a GPU, the sweep is the
 paper's five sigmas on GEINet for 20 epochs; otherwise it is 16 short trials of the default network.
@@ -22,6 +22,8 @@ from ldlage.splits import holdout
 def main() -> None:
     parser = results.parser(__doc__)
     parser.add_argument("--paper", action="store_true")
+    parser.add_argument("--images", type=int)
+    parser.add_argument("--epochs", type=int)
     options = parser.parse_args()
     if options.paper:
         name, target, images, sigmas, epochs, size = "The paper's sigma sweep", 3, 31_923, [1, 2, 3, 5, 10], 20, 128
@@ -29,10 +31,11 @@ def main() -> None:
     else:
         name, target, images, sigmas, epochs, size = "16 short trials", 5, 600, [n / 2 for n in range(1, 17)], 2, 64
         build = functools.partial(networks.build, "compact", (128, 88, 1), 101)
+    images, epochs = options.images or images, options.epochs or epochs
     settings = {"loss.sigma": sigmas, "train.epochs": epochs, "train.batch_size": size}
 
     ray.cloudpickle.register_pickle_by_value(stock)
-    with cluster.session(), tempfile.TemporaryDirectory() as out:
+    with stock.session(), tempfile.TemporaryDirectory() as out:
         data = prepared(options.scratch, images)
         rows = holdout.by_role(data.index(), Holdout())
         sets = {

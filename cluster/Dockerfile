@@ -16,6 +16,7 @@ COPY jobs /src/jobs
 RUN pip install --no-cache-dir '/src[s3,gcs,pretrained]' 'ray==2.61.0' boto3 && rm -rf /src
 
 ENV RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0 NVIDIA_DRIVER_CAPABILITIES=compute,utility
+ENV OMP_WAIT_POLICY=PASSIVE THP_MEM_ALLOC_ENABLE=1
 RUN useradd --create-home --uid 1000 ldlage
 USER 1000
 WORKDIR /home/ldlage

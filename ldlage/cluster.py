@@ -22,7 +22,7 @@ from ray.data._internal.logging import SessionFileHandler
 from ray.exceptions import AuthenticationError, RayTaskError
 from ray.experimental import internal_kv
 
-from ldlage import nodes, storage
+from ldlage import environment, nodes, storage
 from ldlage.errors import UserError
 
 EMBEDDED = {
@@ -63,7 +63,7 @@ def _own_errors() -> Iterator[None]:
 def _connect(address: str, stack: ExitStack) -> None:
     if address == "local":
         _ensure_token()
-        stack.enter_context(mock.patch.dict(os.environ, EMBEDDED))
+        stack.enter_context(mock.patch.dict(os.environ, EMBEDDED | environment.for_torch()))
         stack.enter_context(mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))  # read at import
         # Even with the dashboard and usage reports off, this process asks cloud metadata servers where it runs.
         stack.enter_context(mock.patch.object(node.Node, "start_api_server"))

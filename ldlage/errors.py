@@ -11,3 +11,8 @@ class Unreachable(UserError):
 
 class BadInput(UserError):
     """One file, image or row is unusable. The others may be fine."""
+
+
+def first_line(error: Exception) -> str:
+    """Of a library's error, which may go on for pages."""
+    return f"{type(error).__name__}: {str(error).strip()}".partition("\n")[0]

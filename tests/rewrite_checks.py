@@ -7,7 +7,7 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
-from ldlage.models import conv_pool, fast_geinet, networks
+from ldlage.models import conv_pool, fast_geinet, inference, networks
 
 
 def same_function():
@@ -29,11 +29,19 @@ def same_function():
     for plain, fast in zip(*outcomes, strict=True):
         assert (plain - fast).norm() < 2e-3 * plain.norm()
 
+    with torch.inference_mode():
+        assert inference.rewrite_agrees(network, x)
+        fast_geinet.features = lambda network, x, right=fast_geinet.features: right(network, x.flip(2))
+        other = networks.build("geinet", (128, 88, 1), 101).eval()
+        other.fc4.weight.mul_(100)
+        assert not inference.rewrite_agrees(other, x)
+
 
 def compiles_for_h100():
     types = {"winners": "*i8", "sums": "*fp32", "M": "i32", "BM": "constexpr", "PARTS": "constexpr"}
-    for kernel in (conv_pool.forward_kernel.fn, conv_pool.backward_kernel.fn):
-        signature = {name: types.get(name, "*bf16") for name in kernel.arg_names}
+    forward, backward = conv_pool.forward_kernel.fn, conv_pool.backward_kernel.fn
+    for kernel, floats in ((forward, "*bf16"), (forward, "*fp16"), (backward, "*bf16")):
+        signature = {name: types.get(name, floats) for name in kernel.arg_names}
         constants = {name: value for name, value in {"BM": 128, "PARTS": conv_pool.PARTS}.items() if name in signature}
         compiled = triton.compile(triton.compiler.ASTSource(kernel, signature, constants), GPUTarget("cuda", 90, 32))
         assert "mma" in compiled.asm["ptx"]

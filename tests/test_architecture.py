@@ -11,9 +11,9 @@ import ldlage
 
 PACKAGE = Path(ldlage.__file__).parent
 LAYERS = [
-    "errors", "console", "storage", "records", "destination", "lease", "config", "nodes", "cluster", "launch",
-    "data", "splits", "models", "baselines", "evaluation", "reports", "evaluation.evaluate", "evaluation.calibrate",
-    "splits.split", "training", "tuning", "serving", "quickstart", "cli",
+    "errors", "environment", "console", "storage", "records", "destination", "lease", "config", "nodes", "cluster",
+    "launch", "data", "splits", "models", "baselines", "evaluation", "reports", "evaluation.evaluate",
+    "evaluation.calibrate", "splits.split", "training", "tuning", "serving", "quickstart", "cli",
 ]  # fmt: skip
 MODULES = {".".join(path.relative_to(PACKAGE).with_suffix("").parts): path for path in PACKAGE.rglob("[a-z]*.py")}
 

@@ -17,7 +17,7 @@ from ldlage.config import Settings, resolve
 from ldlage.data import walkers as drawing
 from ldlage.data.dataset import Dataset
 from ldlage.evaluation.visits import visits
-from ldlage.models import loss, networks
+from ldlage.models import inference, loss
 from ldlage.training import recipe
 from ldlage.training import run as runs
 
@@ -92,7 +92,7 @@ def test_folds_of_a_fine_tuned_ensemble(run, lab, tmp_path):
     assert metrics["mae"] == pytest.approx(np.mean([(t["age"] - t["true_age"]).abs().mean() for t in tested]), abs=0.01)
 
     ensemble, pixels = ldlage.load(tmp_path / "folds"), torch.from_numpy(a_gei())[None, ..., None]
-    each = [loss.point_estimate(networks.logits(member, pixels)).item() for member in ensemble.network.members]
+    each = [loss.point_estimate(inference.logits(member, [pixels])).item() for member in ensemble.network.members]
     assert each[0] != each[1] and ensemble.predict(a_gei())[0].age == pytest.approx(np.mean(each), abs=1e-3)
 
     frozen = short | {"train.learning_rate": 1e-9, "holdout.validation": 0, "holdout.calibration": 0}

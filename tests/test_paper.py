@@ -12,7 +12,7 @@ from torch import nn
 
 from ldlage.config import Settings, resolve
 from ldlage.evaluation.metrics import cumulative_score
-from ldlage.models import loss, networks
+from ldlage.models import inference, loss, networks
 from ldlage.training.optimizers import Optimizer
 
 
@@ -82,7 +82,8 @@ def test_the_paper_recipe_is_section_5_2():
         for one, other in zip(ours.parameters(), plain.parameters(), strict=True):
             one.grad = torch.randn_like(one)
             other.grad = one.grad.clone()
-        optimizer.update(step)
+        optimizer.set_rate(step)
+        optimizer.update()
         adam.step()
     assert all(torch.allclose(a, b, atol=1e-6) for a, b in zip(ours.parameters(), plain.parameters(), strict=True))
 
@@ -91,4 +92,4 @@ def test_the_paper_recipe_is_section_5_2():
 @pytest.mark.parametrize("shape", [(32, 32, 1), (64, 44, 1), (65, 47, 3)])
 def test_every_network_takes_any_size_and_colour(name, shape):
     pixels = torch.randint(256, (2, *shape), dtype=torch.uint8)
-    assert networks.logits(networks.build(name, shape, 91), pixels).shape == (2, 91)
+    assert inference.logits(networks.build(name, shape, 91), [pixels]).shape == (2, 91)

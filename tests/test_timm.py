@@ -6,7 +6,7 @@ from support import photos, write
 
 import ldlage
 from ldlage import UserError
-from ldlage.models import networks
+from ldlage.models import inference, networks
 
 pytest.importorskip("timm")
 pytestmark = pytest.mark.slow
@@ -16,7 +16,7 @@ pytestmark = pytest.mark.slow
 @pytest.mark.parametrize("channels", [1, 3])
 def test_a_backbone_takes_any_image_size(name, channels):
     network = networks.build(f"timm/{name}", (128, 88, channels), 101)
-    assert networks.logits(network, torch.randint(256, (2, 128, 88, channels), dtype=torch.uint8)).shape == (2, 101)
+    assert inference.logits(network, [torch.randint(256, (2, 128, 88, channels), dtype=torch.uint8)]).shape == (2, 101)
 
 
 @pytest.mark.parametrize("name", ["resnet19", "resnet18.nothing"])

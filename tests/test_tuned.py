@@ -5,13 +5,17 @@ import importlib.util
 import os
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
 
+from ldlage.config import Train
 from ldlage.models import networks
 from ldlage.training.augment import DRAWS
+from ldlage.training.optimizers import Optimizer
 from ldlage.training.step import Batch, Objective, step_of
 from ldlage.training.tuned import first_that_agrees
 
@@ -47,3 +51,26 @@ def test_only_a_step_that_agrees_with_the_plain_network_is_used(name):
 
     plain = first_that_agrees({"A": broken}, network, objective, batch, told.append)
     assert (told[-1], plain(batch)) == ("Using the plain fp32 step.", objective.loss(*batch))
+
+
+@pytest.mark.parametrize("kind", ["muon", "adam"])
+def test_a_recording_of_one_update_serves_every_later_step(kind):
+    """As a CUDA graph does, the trace keeps each tensor's address and each Python number's value."""
+    outcomes = []
+    for recorded in (False, True):
+        torch.manual_seed(0)
+        network = networks.build("compact", (32, 32, 1), 101)
+        optimizer = Optimizer(network, Train(optimizer=kind), steps=20)
+        update = optimizer.update
+        for weight in network.parameters():
+            weight.grad = torch.empty_like(weight)
+        for step in range(6):
+            for weight in network.parameters():
+                weight.grad.normal_()
+            optimizer.set_rate(step)
+            if recorded and step == 1:
+                update = torch.no_grad()(make_fx(partial(Optimizer.update, optimizer))())  # runs it too
+            else:
+                update()
+        outcomes.append([*network.parameters()])
+    assert all(map(torch.equal, *outcomes))

@@ -1,10 +1,12 @@
 """The `ldlage` program. Each command imports what it needs when it runs, so that `--help` is quick."""
 
+import os
 import sys
 
 import typer
 
 import ldlage
+from ldlage import environment
 from ldlage.cli import data_commands, serving_commands, training_commands
 
 app = typer.Typer(
@@ -20,6 +22,7 @@ for commands in (data_commands, training_commands, serving_commands):
 
 
 def main() -> None:
+    os.environ.update(environment.for_torch())
     try:
         app()
     except ldlage.UserError as error:

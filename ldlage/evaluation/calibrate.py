@@ -13,13 +13,13 @@ from ldlage.config import Holdout, Overrides, resolve
 from ldlage.data.dataset import Dataset
 from ldlage.data.subjects import among, shuffled
 from ldlage.errors import UserError
-from ldlage.evaluation.evaluate import assess, require_match, seen_in
+from ldlage.evaluation.evaluate import assess_new, require_match, seen_in
 from ldlage.evaluation.visits import visits
-from ldlage.models import folder, networks
+from ldlage.models import folder, inference
 from ldlage.models.calibration import Calibration, fit_temperature
 from ldlage.models.estimates import Outputs
 from ldlage.models.familiarity import Familiarity
-from ldlage.models.model import load, logits
+from ldlage.models.model import load
 from ldlage.models.seen import Seen
 from ldlage.splits import holdout
 
@@ -37,7 +37,7 @@ class Fitted:
     @classmethod
     def of(cls, network: nn.Module, data: Dataset, rows: dict[str, pd.DataFrame]) -> Self:
         def scored(some: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
-            return logits(network, data.pixels(some)), some["age"].to_numpy()
+            return inference.logits(network, map(torch.from_numpy, data.pixels(some))).numpy(), some["age"].to_numpy()
 
         single = together = None
         if len(rows["calibration"]):
@@ -46,10 +46,8 @@ class Fitted:
             several, groups, ages = visits(pd.concat([rows["calibration"], rows["repeats"]]).sort_index())
             if len(ages) >= holdout.LEAST_CALIBRATION:
                 together = Calibration.fit(Outputs(scored(several)[0], None).pooled(groups).logits, ages, temperature)
-        known = pd.concat(rows[role] for role in USED).sort_index()[
-            :MOST_FOR_FAMILIARITY
-        ]  # a sample: rows are shuffled
-        return cls(single, together, _familiarity(data, known))
+        known = pd.concat(rows[role] for role in USED).sort_index()  # rows are shuffled, so the first are a sample
+        return cls(single, together, _familiarity(data, known[:MOST_FOR_FAMILIARITY]))
 
     def for_card(self) -> dict[str, Any]:
         return {"calibration": self.single, "calibration_together": self.together}
@@ -91,10 +89,7 @@ def calibrate(
     card = old.card.changed(**fitted.for_card(), **changes, calibration_ages=(ages.min(), ages.max()))
     weights, url = folder.read_weights(old.url, old.card), storage.join(out, "model")
     folder.save(url, card, weights, fitted.familiarity, adding_used(seen, data, rows))
-    if rows["test"].empty:
-        console.say(f"The model is in {url}. {data.url} has no test subjects to report on.")
-        return None
-    return assess(load(url), data, rows["test"], out, settings.report)
+    return assess_new(load(url), data, rows["test"], out, settings.report)
 
 
 def _roles(unseen: pd.DataFrame, seed: int, data: Dataset) -> dict[str, pd.DataFrame]:
@@ -120,5 +115,5 @@ def _roles(unseen: pd.DataFrame, seed: int, data: Dataset) -> dict[str, pd.DataF
 def _familiarity(data: Dataset, rows: pd.DataFrame) -> Familiarity:
     familiarity = Familiarity(data.manifest.preprocessing.height, data.manifest.preprocessing.width)
     shards = map(torch.from_numpy, data.pixels(rows))
-    batches = (batch for pixels in shards for batch in networks.in_batches(pixels, torch.device("cpu")))
+    batches = (batch for pixels in shards for batch in inference.in_batches(pixels, torch.device("cpu")))
     return familiarity.fit(torch.cat([*map(familiarity.describe, batches)]), rows["subject"].to_numpy(str))

@@ -13,9 +13,12 @@ from ldlage.models.networks import GEINet
 
 
 def forward(network: GEINet, x: Tensor) -> Tensor:
+    return network.head(features(network, x))
+
+
+def features(network: GEINet, x: Tensor) -> Tensor:
     x = network.norm1(_block1(x, network.get_parameter("conv1.weight"), network.get_parameter("conv1.bias")).relu())
-    x = network.norm2(_block2(x, network.get_parameter("conv2.weight"), network.get_parameter("conv2.bias")).relu())
-    return network.head(x)
+    return network.norm2(_block2(x, network.get_parameter("conv2.weight"), network.get_parameter("conv2.bias")).relu())
 
 
 def _block1(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ from ldlage import console, storage
 from ldlage.data import inputs
 from ldlage.data.inputs import Input, Item
 from ldlage.errors import UserError
-from ldlage.models import folder, networks
+from ldlage.models import folder, inference
 from ldlage.models.calibration import DEFAULT_LEVEL, Calibration
 from ldlage.models.card import Card
 from ldlage.models.estimates import Estimates, Outputs, Prediction
@@ -79,9 +79,9 @@ class Model:
         """From pixels as `prepare` stores them, (n, H, W, C) uint8."""
         found, strangeness = [torch.empty(0, self.card.architecture.bins)], [torch.empty(0)]
         for pixels in map(torch.from_numpy, batches):
-            found.append(networks.logits(self.network, pixels))
+            found.append(inference.logits(self.network, [pixels]))
             if self.familiarity:
-                strangeness += map(self.familiarity, networks.in_batches(pixels, pixels.device))
+                strangeness += map(self.familiarity, inference.in_batches(pixels, pixels.device))
         return Outputs(torch.cat(found).numpy(), (torch.cat(strangeness) > 1).numpy() if self.familiarity else None)
 
     def answer(self, decoded: Sequence[Decoded], level: float, outputs: Outputs | None = None) -> list[Prediction]:
@@ -118,10 +118,6 @@ def _answers(outputs: Outputs, calibration: Calibration | None, level: float) ->
     lower, upper = (outputs.unless_unfamiliar(bound) for bound in bounds) if bounds else (nothing, nothing)
     flags = nothing if outputs.unfamiliar is None else outputs.unfamiliar.tolist()
     return zip(found.age.tolist(), found.std.tolist(), lower, upper, found.p, nothing, flags, strict=True)
-
-
-def logits(network: nn.Module, batches: Iterable[np.ndarray]) -> np.ndarray:
-    return torch.cat([networks.logits(network, torch.from_numpy(pixels)) for pixels in batches]).numpy()
 
 
 def load(path: storage.PathLike, device: str | None = None) -> Model:

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
+from typing import TypeGuard
 
 import torch
 import torch.nn.functional as F
@@ -119,15 +120,6 @@ def as_input(pixels: Tensor) -> Tensor:
     return pixels.permute(0, 3, 1, 2) / 255
 
 
-def in_batches(pixels: Tensor, device: torch.device) -> Sequence[Tensor]:
-    budget = 2**19 if device.type == "cpu" else 2**23  # pixels in a batch: on a CPU, activations stay in its cache
-    return pixels.split(max(1, budget // (pixels.shape[1] * pixels.shape[2])))
-
-
-@torch.inference_mode()
-def logits(network: nn.Module, pixels: Tensor) -> Tensor:
-    """(N, H, W, C) uint8 anywhere -> (N, K) on the CPU, from the network in evaluation mode."""
-    device = next(network.parameters()).device
-    if network.training:
-        network.eval()
-    return torch.cat([network(as_input(batch.to(device))) for batch in in_batches(pixels, device)]).cpu()
+def has_rewrite(network: nn.Module, pixels: Tensor) -> TypeGuard[GEINet]:
+    """Whether `fast_geinet` can run it on images like these."""
+    return isinstance(network, GEINet) and pixels.shape[1:] == (128, 88, 1)

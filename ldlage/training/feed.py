@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pandas as pd
@@ -33,8 +33,14 @@ def _load(data: Dataset, pieces: Sequence[pa.Table], numbers: Sequence[int]) -> 
     wanted, preprocessing = [pieces[number] for number in numbers], data.manifest.preprocessing
     count, at = sum(map(len, wanted)), 0
     pixels, ages = np.empty((count, *preprocessing.shape), np.uint8), np.empty(count, np.float32)
-    for table in cluster.results(cluster.map_tables(data.take, wanted, beside_me=READS_AT_ONCE)):
+    for table in _read(data, wanted):
         pixels[at : at + len(table)] = as_images(table["pixels"], preprocessing)
         ages[at : at + len(table)] = table["age"]
         at += len(table)
     return Samples(torch.from_numpy(pixels), torch.from_numpy(ages))
+
+
+def _read(data: Dataset, pieces: Sequence[pa.Table]) -> Iterable[pa.Table]:
+    if len(pieces) == 1:  # a task would only add the start of a process
+        return [data.take(pieces[0])]
+    return cluster.results(cluster.map_tables(data.take, pieces, beside_me=READS_AT_ONCE))

@@ -15,13 +15,14 @@ from ldlage.data.pixels import Preprocessing
 from ldlage.errors import UserError
 from ldlage.models import networks
 from ldlage.models.card import Epoch
+from ldlage.models.inference import logits
 from ldlage.models.loss import mae_loss, point_estimate
 from ldlage.training.batches import Plan, batches
 from ldlage.training.checkpoints import Checkpoint, Checkpoints, Progress, Uploader
 from ldlage.training.optimizers import Optimizer
 from ldlage.training.step import Batch, Objective, Samples, Step, step_of, sum_over_workers
 from ldlage.training.stream import Stream
-from ldlage.training.tuned import tuned_step
+from ldlage.training.tuned import tuned_step, update_for
 
 FIRST_CHECKPOINT_SECONDS = 10
 GPU_STEPS_BETWEEN_LOOKS = 64  # reading the loss makes the host wait for the GPU
@@ -97,6 +98,7 @@ class Loop:
             after.network.load_state_dict(self.network.state_dict())
             self.network, self._terms, self._step = after.network.train(), after._terms.copy_(self._terms), after._step
         self.optimizer = Optimizer(self.network, train, self.steps)
+        self._update: Callable[[], None] | None = None
         self.progress, self.best_weights = Progress(), dict[str, Tensor]()
         self._uploader = Uploader(job.checkpoints)
         if saved := job.checkpoints.latest(self.notify):
@@ -114,10 +116,12 @@ class Loop:
         """`run`, with a pause after each report. All workers pause at the same steps."""
         shard = shard.resident(self.device) if isinstance(shard, Samples) else shard
         feed = batches(shard, self.job.plan, self.rank, self.job.settings.train.seed, self.progress.step, self.device)
+        self.step_for(first := next(feed))  # before the clock starts
+        feed = itertools.chain([first], feed)
         with self._uploader:
-            yield from self._steps(self.step_for(first := next(feed)), itertools.chain([first], feed), validation)
+            yield from self._steps(feed, validation)
 
-    def _steps(self, step: Step, feed: Iterator[Batch], validation: Samples | None) -> Iterator[None]:
+    def _steps(self, feed: Iterator[Batch], validation: Samples | None) -> Iterator[None]:
         plan, train, progress = self.job.plan, self.job.settings.train, self.progress
         between_looks = GPU_STEPS_BETWEEN_LOOKS if self.device.type == "cuda" else 1
         epoch_loss = torch.tensor(progress.epoch_loss, dtype=torch.float64, device=self.device)
@@ -125,10 +129,7 @@ class Loop:
         save_at = time.monotonic() + min(FIRST_CHECKPOINT_SECONDS, train.checkpoint_seconds)
 
         while progress.step < self.steps:
-            loss = step(next(feed))
-            epoch_loss += sum_over_workers(self.network, loss) if plan.workers > 1 else loss
-            self.optimizer.update(progress.step)
-            progress.step += 1
+            epoch_loss += self.learn(next(feed))
             into_epoch = (progress.step - 1) % plan.steps + 1
             if into_epoch % between_looks and into_epoch < plan.steps:
                 continue
@@ -145,6 +146,16 @@ class Loop:
                 self._save()
                 save_at = time.monotonic() + train.checkpoint_seconds
             yield
+
+    def learn(self, batch: Batch) -> Tensor:
+        """One step. Returns the global batch's loss."""
+        step = self.step_for(batch)
+        self._update = self._update or update_for(step, self.optimizer.update, self.notify)
+        loss = sum_over_workers(self.network, step(batch)) if self.job.plan.workers > 1 else step(batch)
+        self.optimizer.set_rate(self.progress.step)
+        self._update()
+        self.progress.step += 1
+        return loss
 
     def step_for(self, first: Batch) -> Step:
         if self._step is None:
@@ -163,7 +174,7 @@ class Loop:
     def _end_epoch(self, loss: float, validation: Samples | None, pace: "_Pace") -> None:
         progress, mae = self.progress, None
         if validation:
-            mae = mae_loss(point_estimate(networks.logits(self.network, validation.pixels)), validation.ages).item()
+            mae = mae_loss(point_estimate(logits(self.network, [validation.pixels])), validation.ages).item()
             self._require_finite("validation error", mae)
             self.network.train()
         speed = pace.steps_per_second(progress.step) * self.job.plan.batch_size

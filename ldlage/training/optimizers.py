@@ -21,7 +21,8 @@ class Optimizer:
             {"params": [w for w in weights.values() if w.ndim > 1], "weight_decay": settings.weight_decay},
             {"params": [w for w in weights.values() if w.ndim == 1], "weight_decay": 0.0},
         ]
-        self._adam = torch.optim.AdamW(groups, fused=True)
+        self._rate = torch.zeros((), device=next(network.parameters()).device)
+        self._adam = torch.optim.AdamW(groups, self._rate, fused=True, capturable=self._rate.is_cuda)
 
     def rate(self, step: int) -> float:
         """One cycle rises in a line, and falls in a line to 0."""
@@ -30,17 +31,20 @@ class Optimizer:
         rising, falling = (step + 1) / (WARM_UP * self._steps), (1 - step / self._steps) / (1 - WARM_UP)
         return self._settings.learning_rate * min(rising, falling, 1.0)
 
+    def set_rate(self, step: int) -> None:
+        self._rate.fill_(self.rate(step))
+
     @torch.no_grad()
-    def update(self, step: int) -> None:
-        rate = self.rate(step)
-        for group in self._adam.param_groups:
-            group["lr"] = rate
+    def update(self) -> None:
+        """All that differs between steps is in tensors, which change in place: a CUDA graph can replay this."""
         self._adam.step()
+        rate = MUON_RATE * self._rate
+        kept = 1 - rate * self._settings.weight_decay
         for name, weight in self._muon.items():
             assert weight.grad is not None
             nesterov = weight.grad.lerp(self._momentum[name].lerp_(weight.grad, 0.1), 0.9).permute(0, 2, 3, 1)
             direction = orthogonalise(nesterov.flatten(1)).view(nesterov.shape).permute(0, 3, 1, 2)
-            weight.mul_(1 - MUON_RATE * rate * self._settings.weight_decay).sub_(direction, alpha=MUON_RATE * rate)
+            weight.mul_(kept).addcmul_(direction, rate, value=-1)
 
     def state(self) -> dict[str, Tensor]:
         adam = self._adam.state

@@ -2,16 +2,18 @@
 
 import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import pandas as pd
 
 from ldlage import console, storage
+from ldlage.config import Holdout
 from ldlage.data.dataset import Dataset, digest
 from ldlage.data.subjects import shuffled
 from ldlage.errors import UserError
 from ldlage.splits import assignment, audit
+from ldlage.splits.holdout import by_role
 from ldlage.splits.population import stratify
 
 AVERAGED = ("n", "mae", "cs1", "cs5", "cs10", "nll", "crps", "coverage", "width", "raw_coverage", "raw_width")
@@ -25,6 +27,13 @@ class Fold:
     candidate: int = 1
     trains_on: str = ""
     leakage: str | None = None
+    _dealt: dict[Holdout, dict[str, pd.DataFrame]] = field(default_factory=dict)
+
+    def rows(self, holdout: Holdout) -> dict[str, pd.DataFrame]:
+        """By role."""
+        if holdout not in self._dealt:
+            self._dealt[holdout] = by_role(self.index, holdout)
+        return self._dealt[holdout]
 
 
 def plan(

@@ -6,7 +6,6 @@ from ldlage import records, storage
 from ldlage.config import Overrides, Recipes, resolve
 from ldlage.data.dataset import Dataset
 from ldlage.reports.pages import fill
-from ldlage.splits import holdout
 from ldlage.training import fitting, protocol, recipe
 from ldlage.training import run as runs
 from ldlage.training.origin import Origin
@@ -37,8 +36,7 @@ def train(
     settings = resolve(["fine-tune"] * bool(origin) + recipe.for_data(config, data), overrides, runs.SECTIONS)
     settings = origin.apply(settings) if origin else settings
     planned = protocol.plan(data, split, candidates, allow_leakage, folds)
-    images = len(holdout.by_role(planned[0].index, settings.holdout)["train"])
-    settings = recipe.with_enough_epochs(settings, images, folder)
+    settings = recipe.with_enough_epochs(settings, len(planned[0].rows(settings.holdout)["train"]), folder)
     trainings = [
         Training.plan(data, fold, settings, folder, storage.join(folder, "model") * (fold is planned[0]), origin)
         for fold in planned

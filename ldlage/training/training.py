@@ -8,18 +8,17 @@ from typing import Any, Self
 
 import pandas as pd
 
-from ldlage import console, storage
+from ldlage import storage
 from ldlage.config import Settings
 from ldlage.data.dataset import Dataset, digest
 from ldlage.errors import UserError
 from ldlage.evaluation.calibrate import Fitted, adding_used
-from ldlage.evaluation.evaluate import assess
+from ldlage.evaluation.evaluate import assess_new
 from ldlage.models import folder as models
 from ldlage.models import networks
 from ldlage.models.card import Architecture, Card
 from ldlage.models.model import load
 from ldlage.models.seen import Seen
-from ldlage.splits import holdout
 from ldlage.training import run as runs
 from ldlage.training.batches import Plan
 from ldlage.training.checkpoints import Checkpoints, serialise
@@ -43,7 +42,7 @@ class Training:
     def plan(cls, data: Dataset, fold: Fold, settings: Settings, run: str, model: str, origin: Origin | None) -> Self:
         """Makes every check that needs no Ray, and writes nothing. Without a `model`, it goes in the fold's folder."""
         folder = storage.join(run, "folds", fold.name) if fold.name else run
-        rows, fingerprint = holdout.by_role(fold.index, settings.holdout), fold.fingerprint
+        rows, fingerprint = fold.rows(settings.holdout), fold.fingerprint
         if origin:
             rows = origin.unseen(rows, data)
             fingerprint = digest([fingerprint, origin.card.id, len(origin.seen.subjects)])
@@ -85,11 +84,8 @@ class Training:
         models.save(self.model, card, weights, fitted.familiarity, seen)
 
     def test(self) -> dict[str, Any] | None:
-        if self.rows["test"].empty:
-            console.say(f"The model is in {self.model}. {self.data.url} has no test subjects to report on.")
-            return None
         model, report = load(self.model, self._device), self.job.settings.report
-        return assess(model, self.data, self.rows["test"], self.folder, report, leakage=self.leakage)
+        return assess_new(model, self.data, self.rows["test"], self.folder, report, self.leakage)
 
     @property
     def _device(self) -> str | None:

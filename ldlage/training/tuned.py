@@ -4,14 +4,16 @@ import dataclasses
 import functools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
 
-from ldlage.models.networks import GEINet
+from ldlage.errors import first_line
+from ldlage.models.networks import GEINet, has_rewrite
 from ldlage.training.step import Batch, Objective, Step, gradients, step_of
 
-REWRITE_SHAPE = (128, 88, 1)
+Result = TypeVar("Result")
 REWRITE_MOST_IMAGES = 4096  # the kernels index with 32 bits
 
 
@@ -34,7 +36,7 @@ def tuned_step(network: nn.Module, objective: Objective, first: Batch, tell: Cal
 
     candidates = {"the tuned step (bf16, compiled, CUDA graph)": lambda: graphed(network)}
     if isinstance(network, GEINet):
-        if first.pixels.shape[1:] == REWRITE_SHAPE and len(first.pixels) <= REWRITE_MOST_IMAGES:
+        if has_rewrite(network, first.pixels) and len(first.pixels) <= REWRITE_MOST_IMAGES:
             candidates = {"the tuned step with the GEINet rewrite": rewritten} | candidates
         else:
             tell(f"Using plain GEINet: its rewrite takes up to {REWRITE_MOST_IMAGES:,} grey 128x88 images a worker.")
@@ -66,7 +68,7 @@ def first_that_agrees(
                 step = build()
                 found = errors(step)
             except Exception as error:  # no C compiler, too little shared memory, an old driver
-                tell(f"Not using {name}: {type(error).__name__}: {str(error).strip().partition(chr(10))[0]}")
+                tell(f"Not using {name}: {first_line(error)}")
                 continue
             if (found <= allowed).all():
                 tell(f"Using {name}; it agrees with the plain network on the first batch.")
@@ -97,12 +99,40 @@ class _Graphed:
                 step(self._inputs)
         torch.cuda.synchronize()
         network.zero_grad()
-        self._graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(self._graph, capture_error_mode="thread_local"):  # NCCL's watchdog may call CUDA too
-            self._loss = step(self._inputs)
+        self._replay, self._loss = _capture(lambda: step(self._inputs))
 
     def __call__(self, batch: Batch) -> Tensor:
         for fixed, tensor in zip(self._inputs, batch, strict=True):
             fixed.copy_(tensor)
-        self._graph.replay()
+        self._replay()
         return self._loss
+
+
+def update_for(step: Step, update: Callable[[], None], tell: Callable[[str], None]) -> Callable[[], None]:
+    """The optimiser's update as a graph too, where the step leaves its gradients in one place. Muon is 300 kernels."""
+    return _GraphedUpdate(update, tell) if isinstance(step, _Graphed) else update
+
+
+class _GraphedUpdate:
+    """A graph of its own, since workers sum their gradients between the two. The first update makes Adam's state."""
+
+    def __init__(self, update: Callable[[], None], tell: Callable[[str], None]) -> None:
+        self._update, self._tell = update, tell
+        self._replay: Callable[[], None] | None = None
+
+    def __call__(self) -> None:
+        if self._replay:
+            return self._replay()
+        self._update()
+        try:
+            self._replay, _ = _capture(self._update)
+        except RuntimeError as error:
+            self._tell(f"Not using a CUDA graph for the optimiser: {first_line(error)}")
+            self._replay = self._update
+
+
+def _capture(job: Callable[[], Result]) -> tuple[Callable[[], None], Result]:
+    """Records a job's kernels without running them. Gives what replays them, and the tensors that a replay fills."""
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph, capture_error_mode="thread_local"):  # NCCL's watchdog may call CUDA too
+        return graph.replay, job()

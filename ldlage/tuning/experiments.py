@@ -12,7 +12,6 @@ from pydantic import BaseModel
 
 from ldlage import records, storage
 from ldlage.baselines.methods import METHODS
-from ldlage.models import model as models
 from ldlage.models.estimates import Estimates
 from ldlage.training.loop import Job
 from ldlage.training.tasks import Bench, Fit, News
@@ -59,7 +58,7 @@ class Network:
             yield dataclasses.replace(news, state="running")
         network = self.job.network().to(bench.device)
         network.load_state_dict(self.job.final_checkpoint().weights)
-        outputs = models.logits(network, bench.data.pixels(bench.folds[0]["test"]))
+        outputs = inference.logits(network, map(torch.from_numpy, bench.data.pixels(bench.folds[0]["test"]))).numpy()
         if self.job.regress_from is None:
             found = Estimates.of(outputs, None)
             Result().save(self.folder, age=found.age, log_p=found.log_p, std=found.std)

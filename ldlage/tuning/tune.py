@@ -13,7 +13,6 @@ from ldlage.data.dataset import Dataset
 from ldlage.errors import UserError
 from ldlage.models.folder import CARD
 from ldlage.reports import sweep_page
-from ldlage.splits import holdout
 from ldlage.training import fitting, protocol, recipe, trials
 from ldlage.training import run as runs
 from ldlage.training.protocol import Fold
@@ -41,7 +40,7 @@ def tune(
     data, folder = Dataset.open(dataset), storage.locate(run)
     folds = protocol.plan(data, split, candidates, allow_leakage=False, folds=None)
     space = Space.of(recipe.for_data(config, data), overrides)
-    rows, fingerprint = holdout.by_role(folds[0].index, space.base.holdout), folds[0].fingerprint
+    rows, fingerprint = folds[0].rows(space.base.holdout), folds[0].fingerprint
     space = replace(space, base=recipe.with_enough_epochs(space.base, len(rows["train"]), folder))
     variants = space.extremes()
     for settings in variants:

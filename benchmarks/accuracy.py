@@ -1,0 +1,100 @@
+"""Whether the fast paths train as well as the plain ones: test MAE on synthetic walkers, over three seeds each.
+
+A path passes, with a ratio of 1 or more, if its mean is within the plain path's range of that path's mean. On a GPU it
+compares the tuned step with the plain one. Without one, it compares streamed with resident images, and the paper's
+recipe with stock PyTorch, on small images and for fewer epochs.
+"""
+
+import statistics
+import tempfile
+from collections.abc import Callable
+from functools import cache, partial
+from pathlib import Path
+
+import results
+import stock
+import torch
+from step import DEVICE, GPU
+
+import ldlage
+from ldlage.config import Settings, resolve
+from ldlage.data.dataset import Dataset
+from ldlage.models import inference
+from ldlage.models.loss import mae_loss, point_estimate
+from ldlage.training.batches import Plan
+from ldlage.training.checkpoints import Checkpoints
+from ldlage.training.loop import Job, Loop
+from ldlage.training.step import Samples
+from ldlage.training.stream import Stream
+
+SUBJECTS, SIZE, EPOCHS = (8000, (128, 88), 40) if GPU else (2400, (48, 33), 20)
+PIECES = 12  # of a stream, which holds one at a time
+
+
+@cache
+def sides(scratch: Path) -> tuple[Dataset, Samples, Samples]:
+    walkers, folder = scratch / f"walkers-{SUBJECTS}", scratch / f"walkers-{SUBJECTS}-{SIZE[0]}"
+    if not (folder / "manifest.json").exists():
+        ldlage.synth(walkers, SUBJECTS)
+        ldlage.prepare(walkers, folder, overrides={"data.size": SIZE})
+    data = Dataset.open(folder)
+    test, train = (
+        Samples(torch.from_numpy(data.stack(rows)), torch.tensor(rows["age"].tolist()))
+        for _, rows in data.index().groupby("side")
+    )
+    return data, train, test
+
+
+def ours(
+    scratch: Path, seed: int, recipe: str | None = None, tuned: bool = True, streamed: bool = False
+) -> torch.nn.Module:
+    data, train, _ = sides(scratch)
+    settings = resolve(recipe, {"train": {"seed": seed, "epochs": EPOCHS, "tuned": tuned}}, Settings.model_fields)
+    plan, pieces = Plan.of(len(train.ages), settings.train.batch_size, 1), torch.arange(len(train.ages)).chunk(PIECES)
+    stream = Stream([*map(len, pieces)], 1, lambda numbers: train.take(pieces[numbers[0]]))
+    with tempfile.TemporaryDirectory() as out:
+        loop = Loop(Job(settings, data.manifest.preprocessing, plan, Checkpoints(out)), 0, DEVICE, said)
+        loop.run(stream if streamed else train, None)
+    return loop.network
+
+
+def said(event: object) -> None:
+    if isinstance(event, str):  # which step it uses
+        print(f"  {event}")
+
+
+def in_stock_pytorch(scratch: Path, seed: int) -> torch.nn.Module:
+    torch.manual_seed(seed)
+    train, network = sides(scratch)[1], stock.geinet(*SIZE)
+    adam = torch.optim.Adam(network.parameters())
+    for _ in range(EPOCHS):
+        for rows in torch.randperm(len(train.ages))[: len(train.ages) // 128 * 128].view(-1, 128):
+            pixels, ages = train.take(rows)
+            adam.zero_grad()
+            stock.paper_loss(network(pixels.view(-1, 1, *SIZE) / 255), ages).backward()
+            adam.step()
+    return network
+
+
+def main() -> None:
+    scratch = results.parser(__doc__).parse_args().scratch
+    paper, test = partial(ours, recipe="paper"), sides(scratch)[2]
+    on_gpu = {
+        "Tuned step, default": (ours, partial(ours, tuned=False)),
+        "Tuned step, paper": (paper, partial(paper, tuned=False)),
+    }
+    on_cpu = {"Streaming": (partial(ours, streamed=True), ours), "The paper's recipe": (paper, in_stock_pytorch)}
+
+    def maes(train: Callable[[Path, int], torch.nn.Module]) -> list[float]:
+        found = (inference.logits(train(scratch, seed), [test.pixels]) for seed in range(3))
+        return [mae_loss(point_estimate(logits), test.ages).item() for logits in found]
+
+    for name, paths in (on_gpu if GPU else on_cpu).items():
+        fast, plain = map(maes, paths)
+        ratio = (statistics.mean(plain) + max(plain) - min(plain)) / statistics.mean(fast)
+        detail = "Synthetic MAE {:.2f}, {:.2f} and {:.2f}, against {:.2f}, {:.2f} and {:.2f}".format(*fast, *plain)
+        results.report(f"{name}: MAE against the plain path's and its range", ratio, 1, detail)
+
+
+if __name__ == "__main__":
+    main()
