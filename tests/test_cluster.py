@@ -29,6 +29,11 @@ def test_an_embedded_ray_is_private(ray_session):
     assert not taken_by_a_cluster & {each.port for each in bound}
 
 
+def test_training_starts_no_cleaner_that_would_wait_for_a_dashboard(run):
+    started = {actor["ActorClassName"] for actor in ray._private.state.actors().values()}
+    assert "TrainController" in started and "PlacementGroupCleaner" not in started
+
+
 def test_a_command_joins_a_cluster_and_says_only_its_own_lines(ray_session, walkers, tmp_path):
     jobs = len(ray._private.state.jobs())
     result = cli("prepare", walkers, tmp_path, "--address", ray.get_runtime_context().gcs_address)

@@ -13,15 +13,17 @@ import numpy as np
 import pandas as pd
 import pytest
 import ray.serve
+import uvicorn
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 from prometheus_client.parser import text_string_to_metric_families
-from support import a_gei, a_photo, cli, encoded, frames, free_ports, npy, walker, write
+from support import a_gei, a_photo, cli, encoded, frames, free_ports, npy, wait_for, walker, write
 
 import ldlage
 from ldlage import UserError
 from ldlage.data.walkers import film
-from ldlage.serving import uploads
+from ldlage.serving import api, app, uploads
+from ldlage.serving.metrics import Metrics
 
 KEY = "a-key-for-these-tests"
 
@@ -137,6 +139,58 @@ def test_a_body_that_is_stated_too_large_is_refused_unread(client):
         assert link.recv(12) == b"HTTP/1.1 413"
 
 
+def test_a_slow_body_is_cut_off_and_a_full_replica_refuses_until_then(model, monkeypatch):
+    monkeypatch.setattr(api, "UPLOAD_SECONDS", 3)
+    monkeypatch.setattr(uploads.Room, "MOST", 20_000)
+    (port,) = free_ports(1)
+    server = uvicorn.Server(uvicorn.Config(api.create(model, Metrics("", ""), None, list), port=port, log_config=None))
+    with ThreadPoolExecutor() as pool, httpx.Client(base_url=f"http://127.0.0.1:{port}") as client:
+        pool.submit(server.run)
+        try:
+            wait_for(lambda: server.started)
+            with socket.create_connection(("127.0.0.1", port), timeout=60) as slow:
+                slow.sendall(b"POST /v1/predict HTTP/1.1\r\nHost: x\r\nContent-Length: 99999\r\n\r\n" + bytes(19_999))
+                wait_for(lambda: client.post("/v1/predict", content=b"xx").headers.get("Retry-After") == "1", 10)
+                assert slow.recv(12) == b"HTTP/1.1 408"
+            assert answers(client, content=encoded(a_gei()))[0]["age"] > 0
+            assert "busy" in answers(client, 429, content=bytes(20_001))
+        finally:
+            server.should_exit = True
+
+
+@pytest.mark.slow
+def test_replicas_that_do_not_start_leave_the_old_model_serving(client, run, model, monkeypatch):
+    build, changes = app.build, iter([{"model": "/gone"}, {}])
+    monkeypatch.setattr(app, "build", lambda arguments: build(arguments.model_copy(update=next(changes))))
+    monkeypatch.setenv("LDLAGE_API_KEY", KEY)
+    with pytest.raises(UserError, match=r"/gone holds no model.*The old model is serving"):
+        ldlage.serve(run)
+    assert client.post("/v1/predict", content=encoded(a_gei())).json()["model"] == model.card.id
+
+
+@pytest.mark.slow
+def test_load_adds_a_replica_and_the_metrics_cover_both(client, model):
+    ray.serve.run(app.build(app.Arguments(model=model.url, max_replicas=2)), name=app.NAME)
+    files, enough = [("files", encoded(a_gei()))] * 16, []
+
+    def ask():
+        while not enough:
+            answers(client, files=files)
+
+    def replicas():
+        families = text_string_to_metric_families(client.get("/metrics").text)
+        return {s.labels["replica"] for family in families for s in family.samples if s.labels.get("status") == "200"}
+
+    before = replicas()
+    with ThreadPoolExecutor(32) as pool:
+        asking = [pool.submit(ask) for _ in range(32)]
+        try:
+            wait_for(lambda: len(replicas() - before) == 2)
+        finally:
+            enough.append(True)
+    assert [each.exception() for each in asking] == [None] * 32
+
+
 def test_only_the_health_check_is_open_without_the_key(client, run):
     assert httpx.get(f"{client.base_url}/healthz").json() == {"status": "ok"}
     for path in ("/", "/docs", "/openapi.json", "/metrics", "/v1/model", "/v1/predict"):
@@ -185,7 +239,10 @@ def test_the_page_in_a_browser(client, model, tmp_path):
         page.keyboard.press("Tab")
         expect(good).to_contain_text("Aged 0 to 100: over 99%")
 
-        page.set_input_files("#files", [*tmp_path.glob("walk/*")])
+        dragged = {"items": [], "files": [*map(str, tmp_path.glob("walk/*"))], "dragOperationsMask": 1}
+        mouse = page.context.new_cdp_session(page)
+        for event in ("dragEnter", "dragOver", "drop"):
+            mouse.send("Input.dispatchDragEvent", {"type": event, "x": 400, "y": 200, "data": dragged})
         expect(page.locator("article h2")).to_have_text([f"One walk, from {len(frames('walk'))} frames"])
         assert page.locator("article img").evaluate("image => image.decode().then(() => image.naturalHeight)") == 128
         page.goto(f"{client.base_url}/docs")

@@ -23,6 +23,7 @@ from ldlage.splits.holdout import roles
 from ldlage.training.augment import DRAWS
 from ldlage.training.batches import Plan
 from ldlage.training.checkpoints import Checkpoints, serialise
+from ldlage.training.feed import feed
 from ldlage.training.loop import Job, Loop
 from ldlage.training.step import Batch, Samples, gradients, sum_over_workers
 
@@ -52,7 +53,7 @@ def test_tensorboard_gets_every_epoch(run, model):
     assert losses == pytest.approx({epoch.epoch: epoch.loss for epoch in model.card.history})
 
 
-def test_ray_data_feeds_the_loop_exactly_the_training_rows(dataset, run, tmp_path):
+def test_a_worker_feeds_the_loop_exactly_the_training_rows(dataset, run, tmp_path):
     data = Dataset.open(dataset)
     index = data.index()
     train, validation = (
@@ -169,6 +170,15 @@ def test_images_that_do_not_fit_are_streamed_and_train_as_well(walkers, run, tmp
     metrics = ldlage.train(tmp_path / "data", tmp_path / "run", overrides=AS_RUN | {"train.memory_gb": 0.0024})
     assert "Streaming the images" in capfd.readouterr().err
     assert metrics["mae"] < 1.2 * json.loads((run / "metrics.json").read_text())["mae"]
+
+
+def test_a_worker_reads_its_rows_of_several_shards_or_of_one(walkers, ray_session, tmp_path, monkeypatch):
+    monkeypatch.setattr(sharding, "SHARD_BYTES", 200 * 128 * 88)
+    ldlage.prepare(walkers, tmp_path)
+    data = Dataset.open(tmp_path)
+    for rows in (data.index()[::7], data.index()[210:390:7]):
+        pixels, ages = feed(data, rows)
+        assert np.array_equal(pixels, data.stack(rows)) and ages.tolist() == rows["age"].tolist()
 
 
 def test_a_run_from_before_a_setting_existed_resumes(dataset, run, tmp_path):

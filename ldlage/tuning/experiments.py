@@ -12,6 +12,7 @@ from pydantic import BaseModel
 
 from ldlage import records, storage
 from ldlage.baselines.methods import METHODS
+from ldlage.models import inference
 from ldlage.models.estimates import Estimates
 from ldlage.training.loop import Job
 from ldlage.training.tasks import Bench, Fit, News
