@@ -11,13 +11,13 @@ import tempfile
 from pathlib import Path
 
 import results
-from geis import write_geis
+from geis import a_model, write_geis
 
 IN_PYTHON = "import sys, ldlage; ldlage.load(sys.argv[1]).predict(sys.argv[2])"
 
 
-def commands(images: Path, count: int, out: str, settings: list[str]) -> dict[str, list]:
-    data, run = f"{out}/data", f"{out}/run"
+def commands(images: Path, count: int, out: str, run: str, settings: list[str]) -> dict[str, list]:
+    data = f"{out}/data"
     words = {
         "synth": ["synth", f"{out}/walkers", "--subjects", count // 10],
         "prepare": ["prepare", images, data, *settings],
@@ -54,7 +54,8 @@ def main() -> None:
     images = write_geis(given.scratch / f"geis-{given.images}", given.images)
     settings = ["data.kind=photo", f"data.size=[{given.photos},{given.photos}]"] if given.photos else []
     with tempfile.TemporaryDirectory(dir=given.scratch) as out:
-        for name, command in commands(images, given.images, out, settings).items():
+        run = str(a_model(given.scratch)) if "train" in given.skip else f"{out}/run"
+        for name, command in commands(images, given.images, out, run, settings).items():
             if name not in given.skip:
                 measure(name, command)
 

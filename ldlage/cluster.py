@@ -123,7 +123,12 @@ def scratch(folder: str) -> Iterator[dict[str, Any]]:
 def quiet_tune() -> Iterator[None]:
     """Tune prints even at verbose=0, writes logs that we have no use for, and would make Ctrl-C a success."""
     quiet = {"TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1", "TUNE_DISABLE_SIGINT_HANDLER": "1"}
-    with mock.patch.dict(os.environ, quiet), redirect_stdout(io.StringIO()):
+    misses_them = logging.getLogger("ray.tune.analysis.experiment_analysis")
+    with (
+        mock.patch.dict(os.environ, quiet),
+        mock.patch.object(misses_them, "disabled", True),
+        redirect_stdout(io.StringIO()),
+    ):
         yield
 
 

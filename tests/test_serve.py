@@ -158,39 +158,6 @@ def test_a_slow_body_is_cut_off_and_a_full_replica_refuses_until_then(model, mon
             server.should_exit = True
 
 
-@pytest.mark.slow
-def test_replicas_that_do_not_start_leave_the_old_model_serving(client, run, model, monkeypatch):
-    build, changes = app.build, iter([{"model": "/gone"}, {}])
-    monkeypatch.setattr(app, "build", lambda arguments: build(arguments.model_copy(update=next(changes))))
-    monkeypatch.setenv("LDLAGE_API_KEY", KEY)
-    with pytest.raises(UserError, match=r"/gone holds no model.*The old model is serving"):
-        ldlage.serve(run)
-    assert client.post("/v1/predict", content=encoded(a_gei())).json()["model"] == model.card.id
-
-
-@pytest.mark.slow
-def test_load_adds_a_replica_and_the_metrics_cover_both(client, model):
-    ray.serve.run(app.build(app.Arguments(model=model.url, max_replicas=2)), name=app.NAME)
-    files, enough = [("files", encoded(a_gei()))] * 16, []
-
-    def ask():
-        while not enough:
-            answers(client, files=files)
-
-    def replicas():
-        families = text_string_to_metric_families(client.get("/metrics").text)
-        return {s.labels["replica"] for family in families for s in family.samples if s.labels.get("status") == "200"}
-
-    before = replicas()
-    with ThreadPoolExecutor(32) as pool:
-        asking = [pool.submit(ask) for _ in range(32)]
-        try:
-            wait_for(lambda: len(replicas() - before) == 2)
-        finally:
-            enough.append(True)
-    assert [each.exception() for each in asking] == [None] * 32
-
-
 def test_only_the_health_check_is_open_without_the_key(client, run):
     assert httpx.get(f"{client.base_url}/healthz").json() == {"status": "ok"}
     for path in ("/", "/docs", "/openapi.json", "/metrics", "/v1/model", "/v1/predict"):
@@ -248,3 +215,36 @@ def test_the_page_in_a_browser(client, model, tmp_path):
         page.goto(f"{client.base_url}/docs")
         expect(page.locator(".opblock-post")).to_contain_text("/v1/predict")
     assert not faults and all(url.startswith((str(client.base_url), "data:")) for url in asked)
+
+
+@pytest.mark.slow
+def test_replicas_that_do_not_start_leave_the_old_model_serving(client, run, model, monkeypatch):
+    build, changes = app.build, iter([{"model": "/gone"}, {}])
+    monkeypatch.setattr(app, "build", lambda arguments: build(arguments.model_copy(update=next(changes))))
+    monkeypatch.setenv("LDLAGE_API_KEY", KEY)
+    with pytest.raises(UserError, match=r"/gone holds no model.*The old model is serving"):
+        ldlage.serve(run)
+    assert client.post("/v1/predict", content=encoded(a_gei())).json()["model"] == model.card.id
+
+
+@pytest.mark.slow
+def test_load_adds_a_replica_and_the_metrics_cover_both(client, model):
+    ray.serve.run(app.build(app.Arguments(model=model.url, max_replicas=2)), name=app.NAME)
+    files, enough = [("files", encoded(a_gei()))] * 16, []
+
+    def ask():
+        while not enough:
+            answers(client, files=files)
+
+    def replicas():
+        families = text_string_to_metric_families(client.get("/metrics").text)
+        return {s.labels["replica"] for family in families for s in family.samples if s.labels.get("status") == "200"}
+
+    before = replicas()
+    with ThreadPoolExecutor(32) as pool:
+        asking = [pool.submit(ask) for _ in range(32)]
+        try:
+            wait_for(lambda: len(replicas() - before) == 2)
+        finally:
+            enough.append(True)
+    assert [each.exception() for each in asking] == [None] * 32

@@ -98,11 +98,13 @@ def _roll_out(arguments: app.Arguments) -> None:
     try:
         ray_serve.run(app.build(arguments), name=app.NAME)
     except RuntimeError as error:
+        status = ray_serve.status().applications.get(app.NAME)
+        said = [each.message for each in status.deployments.values() if each.message] if status else []
+        cause = (said or [str(error)])[0].strip().splitlines()[-1].removeprefix("ldlage.errors.UserError: ")
         if before:  # or Serve would replace a lost replica with one that fails
             ray_serve.run(app.build(app.Arguments.model_validate_json(before)), name=app.NAME)
         else:
             ray_serve.delete(app.NAME)
-        cause = str(error).strip().splitlines()[-1]
         raise UserError(f"The replicas did not start: {cause}{' The old model is serving.' * bool(before)}") from error
     internal_kv._internal_kv_put(DEPLOYED, arguments.model_dump_json().encode())
 
