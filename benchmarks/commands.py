@@ -10,10 +10,23 @@ import sys
 import tempfile
 from pathlib import Path
 
+import numpy as np
 import results
 from geis import a_model, write_geis
+from PIL import Image
 
 IN_PYTHON = "import sys, ldlage; ldlage.load(sys.argv[1]).predict(sys.argv[2])"
+
+
+def write_photos(folder: Path, count: int, side: int) -> Path:
+    """Blots of colour."""
+    if not (table := folder / "ages.csv").exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        for number in range(count):
+            blots = np.random.default_rng(number).integers(256, size=(24, 24, 3), dtype=np.uint8)
+            Image.fromarray(blots).resize((side, side)).save(folder / f"{number}.jpg")
+        table.write_text("ID,Age\n" + "".join(f"{number},{number % 90}\n" for number in range(count)))
+    return folder
 
 
 def commands(images: Path, count: int, out: str, run: str, settings: list[str]) -> dict[str, list]:
@@ -27,11 +40,11 @@ def commands(images: Path, count: int, out: str, run: str, settings: list[str]) 
         "tune": ["tune", data, f"{out}/sweep", "train.epochs=1", "loss.sigma=[1,2]"],
         "calibrate": ["calibrate", run, data, f"{out}/calibrated"],
         "evaluate": ["evaluate", run, data, f"{out}/evaluated"],
-        "predict, files": ["predict", run, images / "GEI"],
+        "predict, files": ["predict", run, images],
         "predict, a data set": ["predict", run, data, "--distribution", "--out", f"{out}/ages.parquet"],
         "export": ["export", run, f"{out}/model.onnx"],
     }
-    in_python = [sys.executable, "-c", IN_PYTHON, run, images / "GEI"]
+    in_python = [sys.executable, "-c", IN_PYTHON, run, images]
     return {name: [*results.LDLAGE, *each] for name, each in words.items()} | {"predict, in Python": in_python}
 
 
@@ -48,11 +61,14 @@ def measure(name: str, command: list) -> None:
 def main() -> None:
     parser = results.parser(__doc__)
     parser.add_argument("--images", type=int, default=6384)
-    parser.add_argument("--photos", type=int, metavar="SIDE", help="store them as colour photos of this size")
+    parser.add_argument("--photos", type=int, metavar="SIDE", help="colour JPEGs of this size, stored at up to 192")
     parser.add_argument("--skip", nargs="*", default=[], metavar="NAME")
     given = parser.parse_args()
-    images = write_geis(given.scratch / f"geis-{given.images}", given.images)
-    settings = ["data.kind=photo", f"data.size=[{given.photos},{given.photos}]"] if given.photos else []
+    if side := given.photos:
+        images = write_photos(given.scratch / f"photos-{given.images}-{side}", given.images, side)
+        settings = [f"data.size={[min(side, 192)] * 2}"]
+    else:
+        images, settings = write_geis(given.scratch / f"geis-{given.images}", given.images), []
     with tempfile.TemporaryDirectory(dir=given.scratch) as out:
         run = str(a_model(given.scratch)) if "train" in given.skip else f"{out}/run"
         for name, command in commands(images, given.images, out, run, settings).items():
