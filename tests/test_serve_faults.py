@@ -2,6 +2,7 @@
 
 import asyncio
 import collections
+import contextlib
 import hashlib
 import io
 import json
@@ -66,6 +67,20 @@ def test_fuzzing_finds_no_server_error(server, tmp_path):
         [*command, "--seed", "0", "--max-examples", "150"], cwd=tmp_path, capture_output=True, text=True
     )
     assert result.returncode == 0, result.stdout
+
+
+def test_sigterm_as_soon_as_it_is_healthy_ends_it_quietly(run):
+    def healthy():
+        with contextlib.suppress(httpx.TransportError):
+            return httpx.get(f"http://127.0.0.1:{port}/healthz").is_success
+
+    (port,) = free_ports(1)
+    with start("serve", run, "--port", port) as command:
+        try:
+            wait_for(healthy)
+        finally:
+            command.terminate()
+        assert command.wait(120) == 0 and "SIGTERM" not in command.stderr.read()
 
 
 def test_overload_gets_a_quick_refusal_with_retry_after(server):

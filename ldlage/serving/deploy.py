@@ -4,6 +4,8 @@ import os
 import signal
 import socket
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 
 import ray
@@ -46,7 +48,7 @@ def serve(
     if private:
         access.require_key_on(host or HOST, digest)
         _require_free(host or HOST, port or PORT)
-    with cluster.session(address, reads=[loaded.url]):
+    with cluster.session(address, reads=[loaded.url]), _until_stopped() if private else nullcontext():
         arguments = _arguments(loaded.url, settings, digest)
         url = _start(host, port, digest)
         _roll_out(arguments)
@@ -55,7 +57,6 @@ def serve(
         console.say(f"Serving model {loaded.card.id} at {url}, with the API at {url}/docs")
         if private:
             console.say(f"  To replace it: ldlage serve MODEL --address {ray.get_runtime_context().gcs_address}")
-            _until_stopped()
     return Endpoint(url, loaded.card.id)
 
 
@@ -109,10 +110,13 @@ def _roll_out(arguments: app.Arguments) -> None:
     internal_kv._internal_kv_put(DEPLOYED, arguments.model_dump_json().encode())
 
 
-def _until_stopped() -> None:
+@contextmanager
+def _until_stopped() -> Iterator[None]:
+    """Serves on after its block. SIGTERM is caught from the start, since /healthz answers before a roll-out ends."""
     stopped = threading.Event()
     before = signal.signal(signal.SIGTERM, lambda *_: stopped.set())
     try:
+        yield
         stopped.wait()
     finally:
         signal.signal(signal.SIGTERM, before)

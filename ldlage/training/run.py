@@ -50,7 +50,8 @@ def check(folder: str, settings: Settings, data_fingerprint: str, command: str =
 def differences(stored: dict[str, Any], settings: Settings, sections: Collection[str] = SECTIONS) -> list[str]:
     """In what would change the model. A setting that is newer than the stored ones had its default then."""
     then, now = Settings().flat(sections) | stored, settings.flat(sections)
-    return [f"{key}={then[key]} (now {now[key]})" for key in now if key not in MAY_CHANGE and now[key] != then[key]]
+    changed = [key for key in now if key not in MAY_CHANGE and now[key] != then[key]]
+    return [key if isinstance(now[key], dict) else f"{key}={then[key]} (now {now[key]})" for key in changed]
 
 
 @contextmanager
