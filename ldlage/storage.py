@@ -3,12 +3,13 @@
 import os
 import posixpath
 import re
+import threading
 import time
 import uuid
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import lru_cache, wraps
 from typing import IO, Any, Concatenate, ParamSpec, TypeVar
 
@@ -29,6 +30,7 @@ OUTAGE_SECONDS = 120
 DOWNLOADS = 16  # at once in a process, from a bucket
 
 _LOCAL = LocalFileSystem()
+_in_an_archive = threading.Lock()  # its members share one position in one file
 _answered: set[str] = set()  # protocols
 
 
@@ -164,7 +166,7 @@ def _walk(root: str) -> Iterator[str]:
 
 @_patient
 def read(url: str, limit: int | None = None) -> bytes:
-    with _reaching("read", url) as (fs, path):
+    with _reaching("read", url) as (fs, path), _in_an_archive if isinstance(fs, ZipFileSystem) else nullcontext():
         try:
             data = fs.cat_file(path) if limit is None else _read_up_to(fs, path, limit + 1)
         except (PermissionError, IsADirectoryError, KeyError, zipfile.BadZipFile, zlib.error) as error:
