@@ -107,7 +107,9 @@ def decode(items: Sequence[Item], to: Preprocessing, cores: int = 1) -> Iterator
     if not any(storage.in_bucket(item.url or "") for item in items):
         began, timed, items = time.thread_time(), items[:3], items[3:]
         yield from map(one, timed)
-        threads = cores if time.thread_time() - began > len(timed) * SLOW_SECONDS else 1
+        slow = time.thread_time() - began > len(timed) * SLOW_SECONDS
+        # Walks gain nothing, and a caller's PIL image may be given twice, with one file behind it.
+        threads = cores if slow and all(isinstance(item.content, str | bytes) for item in items) else 1
     if threads == 1:
         yield from map(one, items)
         return
