@@ -79,6 +79,13 @@ def test_a_model_that_has_seen_the_training_side_calibrates_on_half_of_the_test_
     assert ldlage.evaluate(tmp_path / "out", dataset, tmp_path / "again")["left_out_as_seen"] == 150
 
 
+def test_a_large_training_side_calibrates_on_a_sample(run, lab, tmp_path, monkeypatch):
+    monkeypatch.setattr("ldlage.evaluation.calibrate.MOST_SUBJECTS", 30)
+    assert ldlage.calibrate(run, lab, tmp_path / "out", other_people=True)["n"] == 96
+    assert ldlage.load(tmp_path / "out").card.calibration.subjects == 25
+    assert ldlage.evaluate(tmp_path / "out", lab, tmp_path / "all", all_sides=True)["left_out_as_seen"] == 60
+
+
 def test_folds_of_a_fine_tuned_ensemble(run, lab, tmp_path):
     with pytest.raises(UserError, match=r"model\.name comes from"):
         ldlage.train(lab, tmp_path / "no", start_from=run, overrides={"model.name": "geinet"})

@@ -24,7 +24,8 @@ from ldlage.models.seen import Seen
 from ldlage.splits import holdout
 
 MOST_FOR_FAMILIARITY = 6000  # images
-LEAST_SUBJECTS, MOST_SUBJECTS = holdout.LEAST_CALIBRATION + 2, 4000
+LEAST_SUBJECTS, MOST_FROM_TEST_SIDE = holdout.LEAST_CALIBRATION + 2, 4000
+MOST_SUBJECTS = 20_000  # more would hardly move a threshold, and the model holds a score for each
 USED = ("train", "validation", "calibration", "repeats")
 
 
@@ -96,7 +97,7 @@ def _roles(unseen: pd.DataFrame, seed: int, data: Dataset) -> dict[str, pd.DataF
     """The training side calibrates. If the model has seen it, half of the test side does, and the rest tests."""
     if unseen["subject"][unseen["side"] == "train"].nunique() < LEAST_SUBJECTS:
         tested = shuffled(unseen["subject"][unseen["side"] == "test"], "calibrate", seed)
-        moved = tested[: min(len(tested) // 2, MOST_SUBJECTS)]
+        moved = tested[: min(len(tested) // 2, MOST_FROM_TEST_SIDE)]
         if len(moved) < LEAST_SUBJECTS:
             raise UserError(
                 f"Calibration needs {LEAST_SUBJECTS} subjects that the model has not seen on the training side of "
@@ -105,7 +106,9 @@ def _roles(unseen: pd.DataFrame, seed: int, data: Dataset) -> dict[str, pd.DataF
             )
         console.say(f"The training side has too few unseen subjects, so {len(moved):,} test subjects take its place.")
         unseen = unseen.assign(side=unseen["side"].mask(among(unseen["subject"], moved), "train"))
-    count = unseen["subject"][unseen["side"] == "train"].nunique()
+    subjects = shuffled(unseen["subject"][unseen["side"] == "train"], "calibrate", seed)
+    count = min(len(subjects), MOST_SUBJECTS)
+    unseen = unseen[(unseen["side"] != "train") | among(unseen["subject"], subjects[:count])]
     validating = int(np.clip(count // 6, 2, 1000))
     shares = Holdout(validation=validating / count, calibration=(count - validating) / count, seed=seed)
     return holdout.by_role(unseen, shares, least_training=0)
