@@ -31,8 +31,8 @@ def main() -> None:
         rows = [json.loads(line) for line in collected]
     print(f"\n{'Path':<66}{'Ratio':>7}{'Target':>8}")
     for row in rows:
-        missed = "  missed" * (row["ratio"] < (row["target"] or 0))
-        print(f"{row['name']:<66}{row['ratio']:>7.2f}{row['target'] or '':>8}{missed}")
+        missed = "  missed" * (row["ratio"] < row["target"])
+        print(f"{row['name']:<66}{row['ratio']:>7.2f}{row['target']:>8}{missed}")
     table = [{key: row[key] for key in ("name", "ratio", "target")} for row in rows]
     Path("bench.json").write_text(json.dumps(table, indent=1) + "\n")
     sys.exit(f"Failed: {', '.join(failed)}" if failed else 0)

@@ -31,8 +31,8 @@ def ldlage(*words: object) -> None:
     subprocess.run([*LDLAGE, *map(str, words)], check=True, stdout=subprocess.DEVNULL)
 
 
-def report(name: str, ratio: float, target: float | None, detail: str) -> None:
-    print(f"{name}: {ratio:.2f}x{f' (target {target:g}x)' if target else ''}. {detail}", flush=True)
+def report(name: str, ratio: float, target: float, detail: str) -> None:
+    print(f"{name}: {ratio:.2f}x (target {target:g}x). {detail}", flush=True)
     if file := os.environ.get(COLLECTED):
         with open(file, "a") as out:
             print(json.dumps({"name": name, "ratio": round(ratio, 2), "target": target, "detail": detail}), file=out)

@@ -1,7 +1,4 @@
-"""The seed search against a plain pandas and scipy loop, each on one core; then the whole command.
-
-python benchmarks/split.py
-"""
+"""The seed search against a plain pandas and scipy loop, each on one core; then the whole command."""
 
 import json
 import subprocess
@@ -41,6 +38,7 @@ def plain_seeds_per_second(table: pd.DataFrame, seeds: int) -> float:
 
 
 def main() -> None:
+    results.parser(__doc__).parse_args()
     table = morph_table(seed=1)
     with tempfile.TemporaryDirectory() as scratch:
         table.to_csv(path := f"{scratch}/morph.csv", index=False)

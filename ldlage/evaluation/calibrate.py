@@ -38,7 +38,7 @@ class Fitted:
     @classmethod
     def of(cls, network: nn.Module, data: Dataset, rows: dict[str, pd.DataFrame]) -> Self:
         def scored(some: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
-            return inference.logits(network, map(torch.from_numpy, data.pixels(some))).numpy(), some["age"].to_numpy()
+            return inference.logits(network, data.pixels(some)).numpy(), some["age"].to_numpy()
 
         single = together = None
         if len(rows["calibration"]):
@@ -90,7 +90,7 @@ def calibrate(
     card = old.card.changed(**fitted.for_card(), **changes, calibration_ages=(ages.min(), ages.max()))
     weights, url = folder.read_weights(old.url, old.card), storage.join(out, "model")
     folder.save(url, card, weights, fitted.familiarity, adding_used(seen, data, rows))
-    return assess_new(load(url), data, rows["test"], out, settings.report)
+    return assess_new(url, None, data, rows["test"], out, settings.report)
 
 
 def _roles(unseen: pd.DataFrame, seed: int, data: Dataset) -> dict[str, pd.DataFrame]:

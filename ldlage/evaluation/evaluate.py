@@ -103,13 +103,19 @@ def assess(
 
 
 def assess_new(
-    model: Model, data: Dataset, rows: pd.DataFrame, folder: str, report: Report, leakage: str | None = None
+    model: str,
+    device: str | None,
+    data: Dataset,
+    rows: pd.DataFrame,
+    folder: str,
+    report: Report,
+    leakage: str | None = None,
 ) -> dict[str, Any] | None:
-    """`assess`, for a model that has just been made, perhaps from data with no test side."""
+    """`assess`, for a model that has just been saved, perhaps from data with no test side."""
     if rows.empty:
-        console.say(f"The model is in {model.url}. {data.url} has no test subjects to report on.")
+        console.say(f"The model is in {model}. {data.url} has no test subjects to report on.")
         return None
-    return assess(model, data, rows, folder, report, leakage=leakage)
+    return assess(load(model, device), data, rows, folder, report, leakage=leakage)
 
 
 def _together(card: Card, rows: pd.DataFrame, outputs: Outputs, level: float) -> dict[str, Any] | None:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from weakref import WeakKeyDictionary
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -18,11 +19,11 @@ _agrees: WeakKeyDictionary[nn.Module, bool] = WeakKeyDictionary()
 
 
 @torch.inference_mode()
-def logits(network: nn.Module, parts: Iterable[Tensor]) -> Tensor:
+def logits(network: nn.Module, parts: Iterable[Tensor | np.ndarray]) -> Tensor:
     """Parts (n, H, W, C) uint8 anywhere -> (N, K) on the CPU, from the network in evaluation mode."""
     if network.training:
         network.eval()
-    return torch.cat([batch for pixels in parts for batch in _in_turn(network, pixels)]).cpu()
+    return torch.cat([batch for pixels in parts for batch in _in_turn(network, torch.as_tensor(pixels))]).cpu()
 
 
 def in_batches(pixels: Tensor, device: torch.device) -> Sequence[Tensor]:

@@ -151,7 +151,9 @@ class Loop:
         """One step. Returns the global batch's loss."""
         step = self.step_for(batch)
         self._update = self._update or update_for(step, self.optimizer.update, self.notify)
-        loss = sum_over_workers(self.network, step(batch)) if self.job.plan.workers > 1 else step(batch)
+        loss = step(batch)
+        if self.job.plan.workers > 1:
+            loss = sum_over_workers(self.network, loss)
         self.optimizer.set_rate(self.progress.step)
         self._update()
         self.progress.step += 1

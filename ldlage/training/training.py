@@ -17,7 +17,6 @@ from ldlage.evaluation.evaluate import assess_new
 from ldlage.models import folder as models
 from ldlage.models import networks
 from ldlage.models.card import Architecture, Card
-from ldlage.models.model import load
 from ldlage.models.seen import Seen
 from ldlage.training import run as runs
 from ldlage.training.batches import Plan
@@ -84,8 +83,8 @@ class Training:
         models.save(self.model, card, weights, fitted.familiarity, seen)
 
     def test(self) -> dict[str, Any] | None:
-        model, report = load(self.model, self._device), self.job.settings.report
-        return assess_new(model, self.data, self.rows["test"], self.folder, report, self.leakage)
+        report = self.job.settings.report
+        return assess_new(self.model, self._device, self.data, self.rows["test"], self.folder, report, self.leakage)
 
     @property
     def _device(self) -> str | None:

@@ -59,7 +59,7 @@ class Network:
             yield dataclasses.replace(news, state="running")
         network = self.job.network().to(bench.device)
         network.load_state_dict(self.job.final_checkpoint().weights)
-        outputs = inference.logits(network, map(torch.from_numpy, bench.data.pixels(bench.folds[0]["test"]))).numpy()
+        outputs = inference.logits(network, bench.data.pixels(bench.folds[0]["test"])).numpy()
         if self.job.regress_from is None:
             found = Estimates.of(outputs, None)
             Result().save(self.folder, age=found.age, log_p=found.log_p, std=found.std)
