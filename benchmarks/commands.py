@@ -1,7 +1,7 @@
-"""Every command, and prediction from Python, on synthetic images: seconds from start to exit, and peak memory.
+"""Commands, and prediction from Python, on synthetic images: seconds from start to exit, and peak memory.
 
-There is no baseline: compare sizes. Training is one epoch, and a sweep two trials of one. Memory is that of the largest
-process.
+There is no baseline: compare sizes. Training is one epoch, and a sweep two trials of one. Memory is the command's own
+process's, and may miss Ray's workers.
 """
 
 import os

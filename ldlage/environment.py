@@ -4,7 +4,7 @@ import os
 
 TORCH = {
     "OMP_WAIT_POLICY": "PASSIVE",  # threads that spin while they wait halve the speed when another program takes a core
-    "THP_MEM_ALLOC_ENABLE": "1",  # huge pages: GEINet otherwise spends a third of its time on page faults
+    "THP_MEM_ALLOC_ENABLE": "1",  # huge pages: GEINet's large activations are otherwise slow to allocate
 }
 
 

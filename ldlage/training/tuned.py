@@ -109,7 +109,7 @@ class _Graphed:
 
 
 def update_for(step: Step, update: Callable[[], None], tell: Callable[[str], None]) -> Callable[[], None]:
-    """The optimiser's update as a graph too, where the step leaves its gradients in one place. Muon is 300 kernels."""
+    """The optimiser's update as a graph too, where the step leaves its gradients in one place."""
     return _GraphedUpdate(update, tell) if isinstance(step, _Graphed) else update
 
 
