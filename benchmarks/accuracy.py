@@ -17,9 +17,10 @@ import torch
 from step import DEVICE, GPU
 
 import ldlage
-from ldlage.config import Settings, resolve
+from ldlage.config import Settings
 from ldlage.data.dataset import Dataset
-from ldlage.models import inference
+from ldlage.inference import forward
+from ldlage.io.recipes import load_settings
 from ldlage.models.loss import mae_loss, point_estimate
 from ldlage.training.batches import Plan
 from ldlage.training.checkpoints import Checkpoints
@@ -49,7 +50,7 @@ def ours(
     scratch: Path, seed: int, recipe: str | None = None, tuned: bool = True, streamed: bool = False
 ) -> torch.nn.Module:
     data, train, _ = sides(scratch)
-    settings = resolve(recipe, {"train": {"seed": seed, "epochs": EPOCHS, "tuned": tuned}}, Settings.model_fields)
+    settings = load_settings(recipe, {"train": {"seed": seed, "epochs": EPOCHS, "tuned": tuned}}, Settings.model_fields)
     plan, pieces = Plan.of(len(train.ages), settings.train.batch_size, 1), torch.arange(len(train.ages)).chunk(PIECES)
     stream = Stream([*map(len, pieces)], 1, lambda numbers: train.take(pieces[numbers[0]]))
     with tempfile.TemporaryDirectory() as out:
@@ -86,7 +87,7 @@ def main() -> None:
     on_cpu = {"Streaming": (partial(ours, streamed=True), ours), "The paper's recipe": (paper, in_stock_pytorch)}
 
     def maes(train: Callable[[Path, int], torch.nn.Module]) -> list[float]:
-        found = (inference.logits(train(scratch, seed), [test.pixels]) for seed in range(3))
+        found = (forward.logits(train(scratch, seed), [test.pixels]) for seed in range(3))
         return [mae_loss(point_estimate(logits), test.ages).item() for logits in found]
 
     for name, paths in (on_gpu if GPU else on_cpu).items():

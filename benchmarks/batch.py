@@ -10,7 +10,7 @@ import torch
 from geis import a_model, write_geis
 
 import ldlage
-from ldlage import cluster
+from ldlage.runtime import cluster
 
 
 def stock(model: str, folder: str) -> int:

@@ -7,8 +7,9 @@ from pathlib import Path
 import numpy as np
 
 import ldlage
-from ldlage.data import pixels, walkers
+from ldlage.data import walkers
 from ldlage.data.dataset import Dataset
+from ldlage.images import pixels
 
 WALKERS = 200
 

@@ -12,8 +12,9 @@ import numpy as np
 import results
 
 import ldlage
-from ldlage import cluster
-from ldlage.data import pixels, walkers
+from ldlage.data import walkers
+from ldlage.images import pixels
+from ldlage.runtime import cluster
 
 SUBJECTS, TESTED = 400, 1000
 

@@ -11,8 +11,9 @@ from pathlib import Path
 import numpy as np
 
 import ldlage
-from ldlage import cluster
-from ldlage.data import pixels, walkers
+from ldlage.data import walkers
+from ldlage.images import pixels
+from ldlage.runtime import cluster
 
 
 def write_visits(folder: Path, subjects: int, visits: int) -> None:

@@ -13,7 +13,7 @@ import results
 from geis import write_geis
 
 import ldlage
-from ldlage import cluster
+from ldlage.runtime import cluster
 
 
 def stock(source: Path, out: str) -> None:

@@ -33,7 +33,7 @@ def plain(model: str) -> None:
     from ray import serve
 
     import ldlage
-    from ldlage import cluster
+    from ldlage.runtime import cluster
 
     @serve.deployment
     class Plain:

@@ -13,10 +13,10 @@ import results
 from morph import morph_table
 from scipy.stats import anderson_ksamp, ks_2samp
 
+from ldlage.commands.split import pool_of
 from ldlage.config import Settings
 from ldlage.splits.population import Population
 from ldlage.splits.search import best_seeds
-from ldlage.splits.split import pool_of
 
 QUOTAS = {("W", "F"): 1285, ("B", "F"): 1285, ("W", "M"): 3855, ("B", "M"): 3855}
 

@@ -16,10 +16,12 @@ import results
 import stock
 import torch
 
-from ldlage import environment
-from ldlage.config import Settings, resolve
-from ldlage.data.pixels import Preprocessing
-from ldlage.models import inference, networks
+from ldlage.config import Settings
+from ldlage.images.pixels import Preprocessing
+from ldlage.inference import forward
+from ldlage.io.recipes import load_settings
+from ldlage.models import networks
+from ldlage.runtime import environment
 from ldlage.training.batches import Plan, batches
 from ldlage.training.checkpoints import Checkpoints
 from ldlage.training.loop import Job, Loop
@@ -34,7 +36,7 @@ Build = Callable[[Samples], Callable[[], object]]  # gives the job to time
 
 def our_step(samples: Samples, recipe: str | None = "paper", tuned: bool = True) -> Callable[[], object]:
     """As the loop takes it: the batch, the step and the optimiser."""
-    settings = resolve(recipe, {"train.tuned": tuned}, Settings.model_fields)
+    settings = load_settings(recipe, {"train.tuned": tuned}, Settings.model_fields)
     plan = Plan.of(IMAGES, settings.train.batch_size, 1)
     with tempfile.TemporaryDirectory() as empty:
         loop = Loop(Job(settings, Preprocessing.of("gei"), plan, Checkpoints(empty)), 0, DEVICE, print)
@@ -59,7 +61,7 @@ def stock_step(samples: Samples, compiled: bool = False) -> Callable[[], object]
 
 
 def our_inference(samples: Samples) -> Callable[[], object]:
-    return partial(inference.logits, networks.build("geinet", (128, 88, 1), 101).to(DEVICE), [samples.pixels])
+    return partial(forward.logits, networks.build("geinet", (128, 88, 1), 101).to(DEVICE), [samples.pixels])
 
 
 def stock_inference(samples: Samples) -> Callable[[], object]:

@@ -16,7 +16,7 @@ from ray import tune
 from ray.tune.integration.ray_train import TuneReportCallback
 from torch import Tensor, nn
 
-from ldlage import cluster
+from ldlage.runtime import cluster
 
 
 @contextmanager

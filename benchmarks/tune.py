@@ -13,9 +13,9 @@ import stock
 from geis import prepared
 
 import ldlage
-from ldlage import cluster
-from ldlage.config import Holdout
+from ldlage.config import HoldoutConfig
 from ldlage.models import networks
+from ldlage.runtime import cluster
 from ldlage.splits import holdout
 
 
@@ -37,7 +37,7 @@ def main() -> None:
     ray.cloudpickle.register_pickle_by_value(stock)
     with stock.session(), tempfile.TemporaryDirectory() as out:
         data = prepared(options.scratch, images)
-        rows = holdout.by_role(data.index(), Holdout())
+        rows = holdout.by_role(data.index(), HoldoutConfig())
         sets = {
             role: stock.as_dataset(data.stack(rows[role]), rows[role]["age"].to_numpy())
             for role in ("train", "validation")

@@ -9,7 +9,7 @@ spec:
     logging_config: {enable_access_log: false}
     applications:
       - name: ldlage
-        import_path: ldlage.serving.app:build
+        import_path: ldlage.runtime.serve:build
         args: {model: s3://lab/sweep, gpu: false, min_replicas: 2, max_replicas: 8}
   rayClusterConfig:
     rayVersion: "2.61.0"

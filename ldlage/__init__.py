@@ -9,22 +9,22 @@ from typing import TYPE_CHECKING, Any
 from ldlage.errors import BadInput, UserError
 
 if TYPE_CHECKING:
-    from ldlage.cli.submit import submit
-    from ldlage.data.inputs import gei
-    from ldlage.data.prepare import prepare
-    from ldlage.data.synth import synth
-    from ldlage.evaluation.calibrate import calibrate
-    from ldlage.evaluation.evaluate import evaluate
-    from ldlage.models.model import load
-    from ldlage.quickstart import demo
-    from ldlage.serving.batch import predict
-    from ldlage.serving.deploy import serve
-    from ldlage.serving.export import export
-    from ldlage.splits.audit import audit
-    from ldlage.splits.split import split
-    from ldlage.training.train import train
-    from ldlage.tuning.reproduce import reproduce
-    from ldlage.tuning.tune import tune
+    from ldlage.commands.audit import audit
+    from ldlage.commands.calibrate import calibrate
+    from ldlage.commands.demo import demo
+    from ldlage.commands.evaluate import evaluate
+    from ldlage.commands.export import export
+    from ldlage.commands.gei import gei
+    from ldlage.commands.predict import predict
+    from ldlage.commands.prepare import prepare
+    from ldlage.commands.reproduce import reproduce
+    from ldlage.commands.serve import serve
+    from ldlage.commands.split import split
+    from ldlage.commands.submit import submit
+    from ldlage.commands.synth import synth
+    from ldlage.commands.train import train
+    from ldlage.commands.tune import tune
+    from ldlage.inference.predictor import load
 
 __all__ = [
     "BadInput",
@@ -47,27 +47,12 @@ __all__ = [
     "tune",
 ]
 
-_HOMES = {
-    "audit": "splits.audit",
-    "calibrate": "evaluation.calibrate",
-    "demo": "quickstart",
-    "evaluate": "evaluation.evaluate",
-    "export": "serving.export",
-    "gei": "data.inputs",
-    "load": "models.model",
-    "predict": "serving.batch",
-    "prepare": "data.prepare",
-    "reproduce": "tuning.reproduce",
-    "serve": "serving.deploy",
-    "split": "splits.split",
-    "submit": "cli.submit",
-    "synth": "data.synth",
-    "train": "training.train",
-    "tune": "tuning.tune",
-}
-
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in __all__:
         raise AttributeError(f"module 'ldlage' has no attribute {name!r}")
-    return getattr(import_module(f"ldlage.{_HOMES[name]}"), name)
+    return getattr(import_module("ldlage.inference.predictor" if name == "load" else f"ldlage.commands.{name}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,20 +1,15 @@
-"""The one schema of settings, and how a recipe and overrides fill it."""
+"""The one schema of settings."""
 
 import difflib
-import os
 import re
-from collections.abc import Collection, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Collection, Mapping
 from typing import Annotated, Any, Literal, Self
 
-import yaml
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError, field_validator, model_validator
 
-from ldlage import storage
 from ldlage.errors import UserError
 
 Overrides = Mapping[str, Any]
-Recipes = storage.PathLike | Sequence[storage.PathLike] | None  # names or files; a later one beats an earlier one
 Side = Annotated[int, Field(ge=32, le=1024)]
 
 
@@ -22,7 +17,7 @@ class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 
-class Data(Section):
+class DataConfig(Section):
     kind: Literal["gei", "photo"] | None = Field(None, description="The kind of image; found from the source")
     size: tuple[Side, Side] | None = Field(None, description="[height, width]; GEIs [128, 88], photos [128, 128]")
     color: bool | None = Field(None, description="Keep colour; photos do, GEIs do not")
@@ -33,7 +28,7 @@ class Data(Section):
     date_format: str | None = Field(None, description="How the table spells dates, such as `%d/%m/%Y`")
 
 
-class Model(Section):
+class ModelConfig(Section):
     name: str = Field("compact", description="The network: `compact`, `geinet`, or such as `timm/densenet121`")
     pretrained: bool = Field(True, description="A timm network starts from its published weights")
     members: int = Field(1, ge=1, le=32, description="Networks in an ensemble, each with its own seed")
@@ -48,7 +43,7 @@ class Model(Section):
         return name
 
 
-class Loss(Section):
+class LossConfig(Section):
     sigma: float = Field(2.0, ge=0.01, description="Spread of the label distribution, in years (Eq. 4)")
     sigma_growth: float = Field(0, ge=0, le=2, description="g: at age y, sigma is times ((y + 1) / 31) ^ g")
     kl_weight: float = Field(1.0, ge=0, description="Weight of the KL term (Eq. 8)")
@@ -61,7 +56,7 @@ class Loss(Section):
         return self
 
 
-class Train(Section):
+class TrainConfig(Section):
     epochs: int = Field(50, ge=1, description="Passes over the training images; more, if needed for 100 steps")
     batch_size: int = Field(64, ge=2, description="Images in a step, over all workers")
     optimizer: Literal["muon", "adam"] = Field(
@@ -74,16 +69,18 @@ class Train(Section):
     seed: int = Field(0, ge=0, lt=2**63, description="Sets the first weights, the order and the augmentation")
     workers: int = Field(1, ge=1, description="Ray Train workers; each takes one GPU, or a share of the CPUs")
     min_workers: int | None = Field(None, ge=1, description="Fewest to go on with when nodes are lost; half")
-    device: Literal["auto", "cpu", "gpu"] = Field("auto", description="`auto` takes GPUs if Ray has any")
-    tuned: bool = Field(True, description="On a GPU: bf16, compiled, in a CUDA graph")
+    device: Literal["auto", "cpu", "gpu"] = Field(
+        "auto", description="`auto` takes GPUs if the cluster has or can get any"
+    )
+    tuned: bool = Field(True, description="On a GPU: a compiled bf16 step, and GEINet's fp16 inference")
     checkpoint_seconds: float = Field(60, ge=0, description="Time between checkpoints")
     memory_gb: float | None = Field(
         None, gt=0, description="Images that a worker may hold, before it streams; half of its share of a node"
     )
-    wait_seconds: float = Field(1200, ge=0, description="How long an autoscaler may take to bring up GPUs")
+    wait_seconds: float = Field(1200, ge=0, description="How long to wait for the cluster's CPUs or GPUs")
 
 
-class Holdout(Section):
+class HoldoutConfig(Section):
     validation: float | None = Field(
         None, ge=0, lt=1, description="Share of training-side subjects; 1/15, from 2 to 1,000 subjects"
     )
@@ -93,7 +90,7 @@ class Holdout(Section):
     seed: int = Field(0, ge=0, description="Chooses both")
 
 
-class Split(Section):
+class SplitConfig(Section):
     scheme: Literal["subjects", "guo-mu"] = Field("subjects", description="`guo-mu` deals images, and leaks")
     strata: list[str] | None = Field(None, description="Attributes to balance on; those of a person that the rows have")
     ratios: dict[str, PositiveInt] | None = Field(
@@ -105,7 +102,7 @@ class Split(Section):
     workers: int | None = Field(None, ge=1, description="Trials at once; one for each CPU")
 
 
-class Tune(Section):
+class TuneConfig(Section):
     space: dict[str, Any] | None = Field(
         None, description="For each setting, a list or `{low, high, log}`; that of `sweep-wide`"
     )
@@ -117,99 +114,59 @@ class Tune(Section):
     per_gpu: int | None = Field(None, ge=1, le=100, description="Trials on a GPU; 4 of `compact`, else 1")
 
 
-class Serve(Section):
+class ServeConfig(Section):
     min_replicas: int = Field(1, ge=1, description="Replicas that always run")
-    max_replicas: int | None = Field(None, ge=1, description="Most under load; one a GPU, or one for two CPUs")
-    device: Literal["auto", "cpu", "gpu"] = Field("auto", description="`auto` takes GPUs if Ray has any")
+    max_replicas: int | None = Field(None, ge=1, description="Most under load; as many as the cluster can hold")
+    device: Literal["auto", "cpu", "gpu"] = Field(
+        "auto", description="`auto` takes GPUs if the cluster has or can get any"
+    )
+    wait_seconds: float = Field(1200, ge=0, description="How long to wait for the cluster's CPUs or GPUs")
 
 
-class Report(Section):
+class ReportConfig(Section):
     images: bool = Field(False, description="Show subjects' images and IDs; synthetic ones are always shown")
 
 
 class Settings(Section):
-    data: Data = Data()
-    model: Model = Model()
-    loss: Loss = Loss()
-    train: Train = Train()
-    holdout: Holdout = Holdout()
-    tune: Tune = Tune()
-    split: Split = Split()
-    serve: Serve = Serve()
-    report: Report = Report()
+    data: DataConfig = DataConfig()
+    model: ModelConfig = ModelConfig()
+    loss: LossConfig = LossConfig()
+    train: TrainConfig = TrainConfig()
+    holdout: HoldoutConfig = HoldoutConfig()
+    tune: TuneConfig = TuneConfig()
+    split: SplitConfig = SplitConfig()
+    serve: ServeConfig = ServeConfig()
+    report: ReportConfig = ReportConfig()
 
     def flat(self, sections: Collection[str]) -> dict[str, Any]:
         return flatten(self.model_dump(mode="json", include=set(sections)))
 
     def changed(self, changes: Overrides) -> "Settings":
-        given = flatten(self.model_dump(mode="json", exclude_unset=True))
-        return resolve(None, given | dict(changes), Settings.model_fields)
+        return Settings.from_flat(flatten(self.model_dump(mode="json", exclude_unset=True)) | dict(changes))
+
+    @classmethod
+    def from_flat(cls, values: Overrides) -> Self:
+        """Validates values whose keys are dotted, such as `train.epochs`."""
+        require_known(values)
+        nested: dict[str, dict[str, Any]] = {}
+        for key, value in values.items():
+            section, _, name = key.partition(".")
+            nested.setdefault(section, {})[name] = None if value in ("null", "~", "") else value
+        try:
+            return cls.model_validate(nested)
+        except ValidationError as error:
+            faults = {".".join(map(str, fault["loc"][:2])): fault for fault in reversed(error.errors())}
+            lines = (f"Bad setting {key}={fault['input']}: {fault['msg']}." for key, fault in faults.items())
+            raise UserError("\n".join(lines)) from error
 
 
-def resolve(config: Recipes, overrides: Overrides | None, sections: Collection[str]) -> Settings:
-    """Defaults, then recipes, then overrides. A recipe may serve several commands; an override must suit this one."""
-    names = recipe_names(config)
-    recipe = {key: value for name in names for key, value in flatten(read_named("configs", name)).items()}
-    changes = flatten(overrides or {})
+def require_known(keys: Collection[str], where: str = "") -> None:
     known = Settings().flat(Settings.model_fields)
-    nested: dict[str, dict[str, Any]] = {}
-    for key, value in (recipe | changes).items():
-        section, _, name = key.partition(".")
+    for key in keys:
         if key not in known:
             close = difflib.get_close_matches(key, known, n=1)
             hint = f"Did you mean {close[0]}?" if close else "docs/settings.md lists them all."
-            where = "" if key in changes else f" in {' or '.join(map(str, names))}"
             raise UserError(f"Unknown setting {key}{where}. {hint}")
-        if key in changes and section not in sections and key not in sections:
-            raise UserError(f"{key} has no effect on this command, which takes {', '.join(sections)} settings.")
-        nested.setdefault(section, {})[name] = None if value in ("null", "~", "") else value
-    try:
-        return Settings.model_validate(nested)
-    except ValidationError as error:
-        faults = {".".join(map(str, fault["loc"][:2])): fault for fault in reversed(error.errors())}
-        lines = (f"Bad setting {key}={fault['input']}: {fault['msg']}." for key, fault in faults.items())
-        raise UserError("\n".join(lines)) from error
-
-
-def recipe_names(config: Recipes) -> list[storage.PathLike]:
-    return [config] if isinstance(config, str | os.PathLike) else [*(config or [])]
-
-
-def parse_overrides(words: Collection[str]) -> dict[str, Any]:
-    """`key=value` words from the command line."""
-    overrides = {}
-    for word in words:
-        key, equals, value = word.partition("=")
-        if not equals:
-            raise UserError(f"Expected a setting such as train.epochs=10, not {word!r}.")
-        overrides[key] = _parse(value, word) if value.startswith(("[", "{")) else value
-    return overrides
-
-
-def shipped(folder: Literal["configs", "jobs"]) -> dict[str, str]:
-    """Paths by name."""
-    package = Path(__file__).parent  # the folder is inside it in a wheel, and beside it in a checkout
-    found = package / folder if (package / folder).is_dir() else package.parent / folder
-    return {path.stem: str(path) for path in sorted(found.glob("*.yaml"))}
-
-
-def read_named(folder: Literal["configs", "jobs"], name: storage.PathLike) -> Mapping[str, Any]:
-    """A shipped recipe or job, or the user's own file."""
-    url, noun = shipped(folder).get(str(name)) or storage.locate(name), "recipe" if folder == "configs" else "job"
-    if not storage.exists(url):
-        raise UserError(f"No {noun} {name}. Name a YAML file, or one of: {', '.join(shipped(folder))}.")
-    content = _parse(storage.read(url, limit=2**20), url) or {}
-    if not isinstance(content, dict):
-        raise UserError(f"{url} is no {noun}: it must hold keys and values, such as `train: {{epochs: 10}}`.")
-    return content
-
-
-def _parse(text: str | bytes, origin: str) -> Any:
-    """Leaves every value as text for the schema to type: YAML's own rules read the view 045 as 37."""
-    try:
-        return yaml.load(text, yaml.BaseLoader)
-    except yaml.YAMLError as error:
-        raise UserError(f"{origin} is not valid YAML: {error}") from error
 
 
 def flatten(tree: Mapping[str, Any]) -> dict[str, Any]:

@@ -16,7 +16,7 @@ LOG_LINE_SECONDS = 15  # between progress lines, where there is no terminal to r
 _console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
-def say(message: str) -> None:
+def info(message: str) -> None:
     _console.print(message)
 
 
@@ -27,11 +27,11 @@ def overheard(job: Callable[[], Result]) -> tuple[Result, str]:
     return result, said.get()
 
 
-def count(number: int, noun: str) -> str:
+def plural(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def clock(seconds: float) -> str:
+def duration(seconds: float) -> str:
     return str(timedelta(seconds=round(seconds))).removeprefix("0:")
 
 
@@ -58,6 +58,6 @@ def progress(title: str) -> Iterator[Callable[[float, str], None]]:
             bar.update(task, completed=done, description=text)
             if bar.disable and time.monotonic() - logged > LOG_LINE_SECONDS:
                 logged = time.monotonic()
-                say(f"{title} {done:4.0%}  {text}")
+                info(f"{title} {done:4.0%}  {text}")
 
         yield show

@@ -7,7 +7,7 @@ import pytest
 from seaweed import Seaweed
 
 import ldlage
-from ldlage import cluster
+from ldlage.runtime import cluster
 
 os.environ["CUDA_VISIBLE_DEVICES"] = ""
 os.environ.pop("RAY_ADDRESS", None)

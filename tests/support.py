@@ -13,12 +13,12 @@ import numpy as np
 from hypothesis import settings
 from PIL import Image
 
-from ldlage import storage
-from ldlage.config import Data
+from ldlage.commands.gei import gei
+from ldlage.config import DataConfig
 from ldlage.data import walkers
-from ldlage.data.catalog import Hints, read_catalog
 from ldlage.data.dataset import Dataset
-from ldlage.data.inputs import gei
+from ldlage.ingest.catalog import Hints, read_catalog
+from ldlage.io import storage
 
 seeded = settings(derandomize=True, deadline=None, max_examples=60, database=None)
 LDLAGE = [sys.executable, "-m", "ldlage"]
@@ -99,7 +99,7 @@ def frames(folder, seed=0, name="{}.png"):
 
 
 def catalog_of(folder, data=None, **hints):
-    return read_catalog(str(folder), storage.files(str(folder)), Hints(**hints), Data(**data or {}))
+    return read_catalog(str(folder), storage.files(str(folder)), Hints(**hints), DataConfig(**data or {}))
 
 
 def rows_of(dataset):

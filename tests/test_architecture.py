@@ -55,7 +55,7 @@ def test_ray_is_imported_only_at_the_edges():
         ("import ldlage.cli.main", {"numpy", "torch", "ray", "pydantic"}),
         ("import ldlage; ldlage.gei", {"torch", "ray", "pandas"}),
         ("import ldlage.cli.predictions", {"ray", "pandas", "matplotlib", "scipy"}),
-        ("import ldlage.training.loop, ldlage.evaluation.evaluate", {"ray"}),
+        ("import ldlage.training.loop, ldlage.commands.evaluate", {"ray"}),
         ("import ldlage; ldlage.audit", {"torch", "ray", "scipy"}),
         ("import ldlage; ldlage.prepare, ldlage.synth, ldlage.split", {"torch", "ray"}),
     ],

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 COMPONENTS = 256
-MOST_VALUES = 2**27  # in the images that the components are found from: 11,915 GEIs
+MAX_VALUES = 2**27  # in the images that the components are found from: 11,915 GEIs
 
 
 @dataclass(frozen=True)

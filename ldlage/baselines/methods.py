@@ -12,9 +12,9 @@ from torch import Tensor
 
 from ldlage.baselines import features, gpr, svr
 from ldlage.data.dataset import Dataset
-from ldlage.data.subjects import among, shuffled
+from ldlage.data.subjects import isin, shuffled
 
-MOST_VALIDATION_IMAGES = 400
+MAX_VALIDATION_IMAGES = 400
 ANSWERS_AT_ONCE = 1024
 
 
@@ -38,16 +38,16 @@ class Method:
         self, data: Dataset, train: pd.DataFrame, test: pd.DataFrame, device: torch.device
     ) -> Generator[float, None, Answers]:
         """Yields its share done. A data set's rows are in random order, so its first few are a sample."""
-        sample = train[: max(2, features.MOST_VALUES // math.prod(data.manifest.preprocessing.shape))]
+        sample = train[: max(2, features.MAX_VALUES // math.prod(data.manifest.preprocessing.shape))]
         project = features.Projection.fit(data.stack(sample), device)
         x, at = project(data.pixels(train)), project(data.pixels(test))
         centre, scale = train["age"].mean(), train["age"].std() or 1.0
         y = torch.tensor(((train["age"] - centre) / scale).to_numpy()).to(x)
 
         subjects = shuffled(train["subject"], "baseline", 0)
-        held = among(train["subject"], subjects[: min(MOST_VALIDATION_IMAGES, -(-len(subjects) // 5))]).to_numpy()
+        held = isin(train["subject"], subjects[: min(MAX_VALIDATION_IMAGES, -(-len(subjects) // 5))]).to_numpy()
         fitting = np.flatnonzero(~held)[: self.most_to_choose]
-        judging = np.flatnonzero(held)[:MOST_VALIDATION_IMAGES]
+        judging = np.flatnonzero(held)[:MAX_VALIDATION_IMAGES]
         errors = []
         for parameters in self.grid:
             errors.append(_crps(y[judging], *self.predict(x[fitting], y[fitting], x[judging], **parameters)))

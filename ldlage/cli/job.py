@@ -9,10 +9,11 @@ from typing import Any, Self
 import typer
 from pydantic import TypeAdapter, ValidationError
 
-from ldlage import storage
 from ldlage.cli.main import app
-from ldlage.config import Overrides, Settings, flatten, read_named, resolve, shipped
+from ldlage.config import Overrides, Settings, flatten
 from ldlage.errors import UserError
+from ldlage.io import storage
+from ldlage.io.recipes import load_settings, read_named, shipped
 
 COMMANDS = ("synth", "prepare", "split", "train", "tune", "reproduce", "calibrate", "evaluate", "predict")
 PATHS = {"source", "dataset", "run", "out", "model", "inputs", "labels", "test_list", "split", "start_from", "plot"}
@@ -36,7 +37,7 @@ class Job:
             raise UserError(f"The job {name} needs {' '.join(f'{key}=...' for key in missing)}")
         fixed = {key: value for key, value in settings.items() if title != "tune" or not isinstance(value, list | dict)}
         configs = _as_list(given.pop("config", []))
-        resolve([each for each in configs if each != "best"], fixed, Settings.model_fields)
+        load_settings([each for each in configs if each != "best"], fixed, Settings.model_fields)
         own = {each: f"recipe-{n}.yaml" for n, each in enumerate(configs) if each not in (*shipped("configs"), "best")}
         given |= {"config": [own.get(each, each) for each in configs]} if configs else {}
         given |= {"settings": [f"{key}={_text(value)}" for key, value in settings.items()]} if settings else {}
@@ -75,7 +76,7 @@ def _flag(name: str, value: Any) -> bool:
 
 
 def _path(name: str, value: storage.PathLike) -> str:
-    storage.locate(value)  # refuses credentials
+    storage.to_url(value)  # refuses credentials
     if storage.is_local(file := os.fspath(value).rpartition("::")[2]) and not os.path.isabs(file):
         raise UserError(
             f"{name}={value} is a path on this machine, and a job takes no data along. Name a bucket's URL, or an "

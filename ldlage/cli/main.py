@@ -6,8 +6,8 @@ import sys
 import typer
 
 import ldlage
-from ldlage import environment
 from ldlage.cli import data_commands, serving_commands, training_commands
+from ldlage.runtime import environment
 
 app = typer.Typer(
     help="Estimate age from gait energy images or photos, as a distribution with intervals that hold. "

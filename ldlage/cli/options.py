@@ -29,6 +29,6 @@ def columns(**named: str | None) -> dict[str, str]:
 
 
 def overrides(words: list[str] | None) -> dict[str, Any]:
-    from ldlage.config import parse_overrides  # pydantic is too slow to import for --help
+    from ldlage.io.recipes import parse_overrides  # pydantic is too slow to import for --help
 
     return parse_overrides(words or [])

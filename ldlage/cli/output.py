@@ -2,11 +2,11 @@
 
 from typing import TYPE_CHECKING, Any
 
-from ldlage import storage
-from ldlage.models.estimates import Prediction
+from ldlage.inference.estimates import Prediction
+from ldlage.io import storage
 
 if TYPE_CHECKING:
-    from ldlage.splits.audit import Audit
+    from ldlage.commands.audit import Audit
 
 
 def print_metrics(metrics: dict[str, Any]) -> None:

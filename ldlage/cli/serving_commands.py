@@ -37,7 +37,7 @@ def predict(
 ) -> None:
     """Estimate ages. Exits with 1 if any input gets an error."""
     from ldlage.cli.predictions import write_predictions
-    from ldlage.serving.answers import Options
+    from ldlage.inference.options import Options
 
     write_predictions(
         model, inputs, Options(level, between, rank, distribution, together), out, plot, overwrite, address

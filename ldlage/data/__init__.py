@@ -1,1 +1,1 @@
-"""From files as users keep them to data sets of decoded pixels."""
+"""The stored data set, and synthetic walkers."""

@@ -14,9 +14,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import BaseModel
 
-from ldlage import console, records, storage
-from ldlage.data.pixels import Preprocessing
+from ldlage import console
 from ldlage.errors import BadInput, UserError
+from ldlage.images.pixels import Preprocessing
+from ldlage.io import records, storage
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
@@ -58,7 +59,7 @@ class Dataset:
 
     @classmethod
     def open(cls, path: storage.PathLike) -> Self:
-        url = storage.locate(path)
+        url = storage.to_url(path)
         if not storage.exists(file := storage.join(url, MANIFEST)):
             raise UserError(f"{url} is not a prepared data set: it has no {MANIFEST}. Make one with `ldlage prepare`.")
         return cls(url, records.read(file, Manifest, FORMAT_VERSION))
@@ -87,7 +88,7 @@ class Dataset:
 
     def count(self, rows: pd.DataFrame) -> str:
         """In words, which say if they are synthetic."""
-        return console.count(len(rows), "synthetic image" if self.manifest.synthetic else "image")
+        return console.plural(len(rows), "synthetic image" if self.manifest.synthetic else "image")
 
     def size_of(self, rows: pd.DataFrame) -> int:
         """Bytes of their pixels."""

@@ -7,18 +7,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ldlage import storage
 from ldlage.data import dataset
-from ldlage.data.inputs import Item, decode
-from ldlage.data.pixels import Preprocessing
+from ldlage.images.inputs import Item, decode
+from ldlage.images.pixels import Preprocessing
+from ldlage.io import storage
 
 SHARD_BYTES = 24 << 20  # of pixels, before compression
-MOST_WALKS_A_SHARD = 128  # a walk costs as much as fifty images
+MAX_WALKS_PER_SHARD = 128  # a walk costs as much as fifty images
 
 
 def rows_per_shard(preprocessing: Preprocessing, walks: bool) -> int:
     rows = SHARD_BYTES // int(np.prod(preprocessing.shape))
-    return min(rows, MOST_WALKS_A_SHARD) if walks else rows
+    return min(rows, MAX_WALKS_PER_SHARD) if walks else rows
 
 
 def shard_file(number: int) -> str:

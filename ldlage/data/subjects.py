@@ -15,15 +15,15 @@ def subject_key(subject: str) -> str:
     return key.lstrip("0") or "0" if key.isdigit() else key
 
 
-def among(names: "pd.Series", known: Iterable[object]) -> "pd.Series":
+def isin(names: "pd.Series", known: Iterable[object]) -> "pd.Series":
     """`names.isin(known)`, which pandas makes slow for many values when it keeps text in Arrow."""
     return names.astype(object).isin(set(known))
 
 
-def lot(purpose: str, seed: int, name: str) -> bytes:
+def shuffle_key(purpose: str, seed: int, name: str) -> bytes:
     """Sorting by this shuffles."""
     return hashlib.blake2b(f"{purpose}:{seed}:{name}".encode(), digest_size=8).digest()
 
 
 def shuffled(subjects: Iterable[str], purpose: str, seed: int) -> list[str]:
-    return sorted(set(subjects), key=lambda subject: lot(purpose, seed, subject_key(subject)))
+    return sorted(set(subjects), key=lambda subject: shuffle_key(purpose, seed, subject_key(subject)))

@@ -9,8 +9,8 @@ import pandas as pd
 
 from ldlage.data.dataset import Dataset
 from ldlage.evaluation import metrics, published
-from ldlage.models.calibration import DEFAULT_LEVEL
-from ldlage.models.estimates import Estimates
+from ldlage.inference.calibration import DEFAULT_LEVEL
+from ldlage.inference.estimates import Estimates
 
 TITLES = {
     **{f"gpr-{k}": f"GPR (k = {k})" for k in (10, 100, 1000)},
@@ -24,7 +24,7 @@ TITLES = {
 }
 GPR = "gpr-1000"
 GROWTH = 1.5  # a spread grows with age if that of adults is this many times that of children
-LEAST_IN_A_GROUP = 5
+MIN_PER_GROUP = 5
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ class Comparison:
 
     def _spread(self) -> dict[str, Any] | None:
         groups = {"children": self.ages < 13, "adults": self.ages >= 20}
-        if not self.answers["ldl"] or min(group.sum() for group in groups.values()) < LEAST_IN_A_GROUP:
+        if not self.answers["ldl"] or min(group.sum() for group in groups.values()) < MIN_PER_GROUP:
             return None
         medians = {
             name: {title: float(np.median(self.answers[name]["std"][group])) for title, group in groups.items()}

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ldlage.models.calibration import GROUP_STARTS, Calibration, age_bin, age_group, group_name, raw_interval
-from ldlage.models.estimates import Estimates
+from ldlage.inference.calibration import GROUP_STARTS, Calibration, age_bin, age_group, group_name, raw_interval
+from ldlage.inference.estimates import Estimates
 
 RESAMPLES = 1000
 BY_SUBJECT = ("coverage", "width", "raw_coverage", "raw_width")  # the promise is to people, not to their images

@@ -9,14 +9,14 @@ import pandas as pd
 
 from ldlage.data.dataset import Dataset
 from ldlage.evaluation.metrics import covers
-from ldlage.models.calibration import raw_interval
-from ldlage.models.card import Card
-from ldlage.models.estimates import Estimates, Outputs
+from ldlage.inference.calibration import raw_interval
+from ldlage.inference.card import ModelCard
+from ldlage.inference.estimates import Estimates, Outputs
 
 
 @dataclass(frozen=True)
 class Results:
-    card: Card
+    card: ModelCard
     data: Dataset
     rows: pd.DataFrame
     outputs: Outputs

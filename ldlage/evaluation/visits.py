@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from ldlage.data.subjects import lot
-from ldlage.models.calibration import age_bin
+from ldlage.data.subjects import shuffle_key
+from ldlage.inference.calibration import age_bin
 
 
 def visits(rows: pd.DataFrame) -> tuple[pd.DataFrame, np.ndarray, np.ndarray]:
@@ -14,7 +14,7 @@ def visits(rows: pd.DataFrame) -> tuple[pd.DataFrame, np.ndarray, np.ndarray]:
     """
     rows = rows.assign(visit=rows["subject"] + "@" + age_bin(rows["age"].to_numpy()).astype(str))
     rows = rows[rows["visit"].duplicated(keep=False)]
-    drawn = rows.sort_values("visit", key=lambda names: names.map(lambda name: lot("visit", 0, name)))
+    drawn = rows.sort_values("visit", key=lambda names: names.map(lambda name: shuffle_key("visit", 0, name)))
     rows = rows[rows["visit"] == rows["subject"].map(drawn.groupby("subject")["visit"].first())]
     groups = pd.factorize(rows["visit"])[0]
     return rows, groups, rows["age"].groupby(groups).mean().to_numpy()

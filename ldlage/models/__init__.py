@@ -1,1 +1,1 @@
-"""Networks, the loss, calibration, and the model that holds them together."""
+"""Networks, losses and kernels."""

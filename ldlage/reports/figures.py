@@ -9,10 +9,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from ldlage.data.dataset import Dataset
-from ldlage.data.subjects import lot
+from ldlage.data.subjects import shuffle_key
 from ldlage.evaluation.metrics import cumulative_score
 from ldlage.evaluation.results import Results
-from ldlage.models.estimates import Prediction
+from ldlage.inference.estimates import Prediction
 from ldlage.reports import plots
 from ldlage.reports.plots import BLUE, GREY, INK, ORANGE
 
@@ -117,7 +117,7 @@ def training(results: Results) -> Figure:
 
 
 def _examples(rows: pd.DataFrame) -> list[int]:
-    order = np.argsort([lot("example", 0, digest) for digest in rows["digest"]])
+    order = np.argsort([shuffle_key("example", 0, digest) for digest in rows["digest"]])
     ages = rows["age"].to_numpy()[order]
     firsts = [order[(ages >= start) & (ages < stop)][:2] for start, stop in ((0, 13), (20, 50), (60, np.inf))]
     chosen = list(dict.fromkeys([*np.concatenate(firsts), *order[:6]]))[:6]  # any others stand in for a missing group

@@ -10,7 +10,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ldlage.models.estimates import Prediction
+from ldlage.inference.estimates import Prediction
 
 BLUE, ORANGE, GREY, INK = "#2166ac", "#d95f02", "#8a8f98", "#1f2430"
 STYLE = {

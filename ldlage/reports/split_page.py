@@ -15,7 +15,7 @@ from ldlage.splits.population import Population
 from ldlage.splits.summary import counts
 
 COLOURS = {"S1": BLUE, "S2": ORANGE, "W": GREY}
-MOST_PANELS = 12
+MAX_PANELS = 12
 
 
 def render(population: Population, rows: pd.DataFrame, summary: dict[str, Any]) -> str:
@@ -41,7 +41,7 @@ def render(population: Population, rows: pd.DataFrame, summary: dict[str, Any]) 
     step = math.ceil((oldest - youngest) / 35)
     edges = np.arange(youngest, oldest + step, step)
     with plots.style():
-        figures = {subset: _by_stratum(rows, subset, drawn_on[:MOST_PANELS], edges) for subset in ("S1", "S2")}
+        figures = {subset: _by_stratum(rows, subset, drawn_on[:MAX_PANELS], edges) for subset in ("S1", "S2")}
         return fill("split.html", figures | {"overall": _overall(rows, edges)}, s=summary, tables=tables)
 
 

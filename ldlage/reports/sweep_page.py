@@ -17,7 +17,7 @@ from ldlage.reports import plots
 from ldlage.reports.pages import fill
 from ldlage.reports.plots import BLUE, GREY, ORANGE
 
-LEAST_FOR_IMPORTANCE = 3  # combinations for each setting
+MIN_FOR_IMPORTANCE = 3  # combinations for each setting
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ def _short(value: Any) -> str:
 def _importance(sweep: Sweep) -> dict[str, float]:
     """fANOVA on each combination's place in the table, which also the stopped and the diverged have."""
     tried = sweep.table[sweep.table["state"] != "failed"].drop_duplicates("trial")
-    if len(sweep.dimensions) < 2 or len(tried) < LEAST_FOR_IMPORTANCE * len(sweep.dimensions):
+    if len(sweep.dimensions) < 2 or len(tried) < MIN_FOR_IMPORTANCE * len(sweep.dimensions):
         return {}
     study = optuna.create_study()
     for place, values in enumerate(tried[[*sweep.dimensions]].to_dict("records")):

@@ -1,1 +1,1 @@
-"""A model's answers for others: as a table, over HTTP, or as ONNX."""
+"""The HTTP interface: routes, limits and the page."""

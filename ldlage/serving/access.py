@@ -14,17 +14,15 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from ldlage.errors import UserError
 
 KEY_VARIABLE = "LDLAGE_API_KEY"
-LEAST_KEY = 16  # characters
+MIN_KEY = 16  # characters
 
 
 def key_digest() -> str | None:
     """Of the key in the environment. Only this goes to a cluster, whose dashboard shows what it is given."""
     if not (key := os.environ.get(KEY_VARIABLE, "").strip()):
         return None
-    if len(key) < LEAST_KEY:
-        raise UserError(
-            f"{KEY_VARIABLE} needs {LEAST_KEY} characters or more. `openssl rand -hex 24` makes a good one."
-        )
+    if len(key) < MIN_KEY:
+        raise UserError(f"{KEY_VARIABLE} needs {MIN_KEY} characters or more. `openssl rand -hex 24` makes a good one.")
     return _digest(key.encode())
 
 

@@ -16,11 +16,11 @@ from fastapi_offline import FastAPIOffline
 from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.requests import ClientDisconnect
 
-from ldlage.data import pixels
 from ldlage.errors import UserError
-from ldlage.models.calibration import DEFAULT_LEVEL
-from ldlage.models.estimates import Outputs
-from ldlage.models.model import Decoded, Model
+from ldlage.images import pixels
+from ldlage.inference.calibration import DEFAULT_LEVEL
+from ldlage.inference.estimates import Outputs
+from ldlage.inference.predictor import Decoded, Model
 from ldlage.serving import schema, uploads
 from ldlage.serving.access import RequireKey
 from ldlage.serving.batcher import Batcher

@@ -6,10 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from ldlage.models.estimates import Outputs
-from ldlage.models.model import Decoded, Model
+from ldlage.inference.estimates import Outputs
+from ldlage.inference.predictor import Decoded, Model
 
-MOST_BATCH = 64
+MAX_BATCH = 64
 RUNNERS = 2  # one for each of a replica's CPUs
 FULL_BATCH = 16  # images: only so many are worth the second runner, since fewer gain more by waiting for others
 
@@ -30,7 +30,7 @@ class Batcher:
     def _take(self) -> list[tuple[Sequence[Decoded], asyncio.Future[Outputs]]]:
         """The oldest requests, until they fill a batch: more would only make the first of them wait longer."""
         batch, images = [], 0
-        while self._waiting and images < MOST_BATCH:
+        while self._waiting and images < MAX_BATCH:
             if not (request := self._waiting.pop(0))[1].cancelled():
                 batch.append(request)
                 images += len(request[0])

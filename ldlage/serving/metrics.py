@@ -6,7 +6,7 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, gen
 from prometheus_client.parser import text_string_to_metric_families
 from prometheus_client.registry import Collector
 
-from ldlage.models.estimates import Prediction
+from ldlage.inference.estimates import Prediction
 
 
 class Metrics:

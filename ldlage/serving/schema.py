@@ -4,8 +4,8 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from ldlage.models.calibration import DEFAULT_LEVEL
-from ldlage.serving.answers import Options
+from ldlage.inference.calibration import DEFAULT_LEVEL
+from ldlage.inference.options import Options
 
 AGE = r"[0-9]{1,3}(\.[0-9]{1,6})?"
 

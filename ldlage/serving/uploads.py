@@ -8,19 +8,19 @@ from python_multipart import FormParser
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import Field, File, parse_options_header
 
-from ldlage.data import pixels, silhouettes
-from ldlage.data.inputs import Item, expand_file
+from ldlage.images import pixels, silhouettes
+from ldlage.images.inputs import Item, expand_file
 
-MOST_BYTES = 64 << 20
-MOST_ITEMS = 1024
-MOST_PIXELS = 512_000_000  # over all of a request's images and frames
-MOST_NAME = 255
+MAX_BYTES = 64 << 20
+MAX_ITEMS = 1024
+MAX_PIXELS = 512_000_000  # over all of a request's images and frames
+MAX_NAME = 255
 LIMITS = {
-    "body_bytes": MOST_BYTES,
-    "items": MOST_ITEMS,
+    "body_bytes": MAX_BYTES,
+    "items": MAX_ITEMS,
     "frames": silhouettes.MAX_FRAMES,
     "image_pixels": pixels.MAX_PIXELS,
-    "request_pixels": MOST_PIXELS,
+    "request_pixels": MAX_PIXELS,
 }
 
 
@@ -36,13 +36,13 @@ class Upload:
     def items(self, walks: bool) -> list[Item]:
         files, frames = self._parts() if self.is_form else ([("body", self.body)], {})
         found = itertools.chain.from_iterable(expand_file(name, data, walks) for name, data in files)
-        items = [*itertools.islice(found, MOST_ITEMS + 1), *([Item("frames", frames)] if frames else [])]
+        items = [*itertools.islice(found, MAX_ITEMS + 1), *([Item("frames", frames)] if frames else [])]
         if not items or not self.body:
             raise HTTPException(400, "Send an image as the body, or a multipart form with `files` or `frames`.")
-        if len(items) > MOST_ITEMS:
-            raise _too_many(MOST_ITEMS, "images")
-        if any(total > MOST_PIXELS for total in itertools.accumulate(item.stated_pixels() for item in items)):
-            raise _too_many(MOST_PIXELS, "pixels")
+        if len(items) > MAX_ITEMS:
+            raise _too_many(MAX_ITEMS, "images")
+        if any(total > MAX_PIXELS for total in itertools.accumulate(item.stated_pixels() for item in items)):
+            raise _too_many(MAX_PIXELS, "pixels")
         return items
 
     def _parts(self) -> tuple[list[tuple[str, bytes]], dict[str, bytes]]:
@@ -52,9 +52,9 @@ class Upload:
         def take(field: bytes | None, name: bytes | None, data: bytes) -> None:
             if field not in parts:
                 raise HTTPException(400, "The form's fields are `files` and `frames`; options go in the URL's query.")
-            if len(parts[field]) == (most := MOST_ITEMS if field == b"files" else silhouettes.MAX_FRAMES):
+            if len(parts[field]) == (most := MAX_ITEMS if field == b"files" else silhouettes.MAX_FRAMES):
                 raise _too_many(most, (field or b"").decode())
-            parts[field].append(((name or b"").decode(errors="replace")[-MOST_NAME:] or str(len(parts[field])), data))
+            parts[field].append(((name or b"").decode(errors="replace")[-MAX_NAME:] or str(len(parts[field])), data))
 
         def on_field(part: Field) -> None:
             take(part.field_name, None, part.value or b"")
@@ -64,7 +64,7 @@ class Upload:
             take(part.field_name, part.file_name, part.file_object.read())
 
         boundary, ended = parse_options_header(self.content_type)[1].get(b"boundary"), []
-        in_memory = {"MAX_MEMORY_FILE_SIZE": MOST_BYTES}
+        in_memory = {"MAX_MEMORY_FILE_SIZE": MAX_BYTES}
         try:
             parser = FormParser(
                 "multipart/form-data", on_field, on_file, lambda: ended.append(True), boundary, config=in_memory
@@ -83,7 +83,7 @@ class Upload:
 class Room:
     """Bounds the bytes of all the bodies that a replica holds."""
 
-    MOST = 8 * MOST_BYTES
+    MAX_TOTAL_BYTES = 8 * MAX_BYTES
 
     def __init__(self) -> None:
         self.used = 0
@@ -91,14 +91,14 @@ class Room:
     async def read(self, request: Request, chunks: list[bytes]) -> Upload:
         """Into `chunks`, which the caller gives back with `free`, whatever happens."""
         stated, size = request.headers.get("content-length", ""), 0
-        if stated.isdecimal() and int(stated[:20]) > MOST_BYTES:
-            raise _too_many(MOST_BYTES, "bytes")
+        if stated.isdecimal() and int(stated[:20]) > MAX_BYTES:
+            raise _too_many(MAX_BYTES, "bytes")
         async for chunk in request.stream():
             chunks.append(chunk)
             self.used += len(chunk)
-            if (size := size + len(chunk)) > MOST_BYTES:
-                raise _too_many(MOST_BYTES, "bytes")
-            if self.used > self.MOST:
+            if (size := size + len(chunk)) > MAX_BYTES:
+                raise _too_many(MAX_BYTES, "bytes")
+            if self.used > self.MAX_TOTAL_BYTES:
                 raise HTTPException(429, "The server is busy. Try again shortly.", {"Retry-After": "1"})
         chunks[:] = [b"".join(chunks)]
         return Upload(request.headers.get("content-type", ""), chunks[0])

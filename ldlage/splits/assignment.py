@@ -7,14 +7,14 @@ from typing import Any
 
 import pandas as pd
 
-from ldlage import records, storage
-from ldlage.data import layouts, tables
 from ldlage.data.dataset import Dataset
-from ldlage.data.inputs import SUFFIXES
-from ldlage.data.labels import Labels, find_roles, labels_of
-from ldlage.data.matching import FileFinder
 from ldlage.data.subjects import subject_key
 from ldlage.errors import UserError
+from ldlage.images.inputs import SUFFIXES
+from ldlage.ingest import layouts
+from ldlage.ingest.labels import Labels, find_roles, labels_of
+from ldlage.ingest.matching import FileFinder
+from ldlage.io import records, storage, tables
 
 FORMAT_VERSION = 1
 SUMMARY = "summary.json"

@@ -11,14 +11,14 @@ import pandas as pd
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from ldlage import storage
 from ldlage.config import Settings
-from ldlage.data import dates
 from ldlage.data.dataset import Dataset
-from ldlage.data.labels import Labels, plain, read_labels
-from ldlage.data.problems import listing
 from ldlage.data.subjects import subject_key
 from ldlage.errors import UserError
+from ldlage.ingest import dates
+from ldlage.ingest.labels import Labels, plain, read_labels
+from ldlage.ingest.problems import listing
+from ldlage.io import storage
 from ldlage.splits.conflicts import Conflict, settle
 
 PAPER_RATIOS = {"WF": 1, "BF": 1, "WM": 3, "BM": 3}

@@ -16,8 +16,8 @@ from ldlage.splits.search import Pool
 
 GRID = 512
 ROUNDS = 30
-MOST_MOVABLE = 4000  # subjects of a stratum: far more than it takes to close a random gap
-MOST_COMPARED = 200  # subjects of one size on each side, in a round
+MAX_MOVABLE = 4000  # subjects of a stratum: far more than it takes to close a random gap
+MAX_COMPARED = 200  # subjects of one size on each side, in a round
 
 
 @dataclass
@@ -51,7 +51,7 @@ def refine(pool: Pool, subsets: np.ndarray, seed: int) -> np.ndarray:
 
     overall, strata = gap_of(np.ones(len(ages), bool)), []
     for members in pool.members:
-        if len(movable := np.sort(rng.permutation(members[subsets[members] != R])[:MOST_MOVABLE])):
+        if len(movable := np.sort(rng.permutation(members[subsets[members] != R])[:MAX_MOVABLE])):
             theirs, counts = np.isin(subjects, movable), np.zeros((len(movable), len(grid)))
             np.add.at(counts, (np.searchsorted(movable, subjects[theirs]), cells[theirs]), 1)
             strata.append((gap_of(np.isin(subjects, members)), movable, counts.cumsum(axis=1)))
@@ -63,7 +63,7 @@ def refine(pool: Pool, subsets: np.ndarray, seed: int) -> np.ndarray:
         for gap, movable, curves in strata:
             for size in np.unique(pool.sizes[movable])[::-1]:
                 alike = rng.permutation(np.flatnonzero(pool.sizes[movable] == size))
-                one, two = (alike[subsets[movable[alike]] == subset][:MOST_COMPARED] for subset in (S1, S2))
+                one, two = (alike[subsets[movable[alike]] == subset][:MAX_COMPARED] for subset in (S1, S2))
                 leaving, entering = _swaps(curves[one], curves[two], [gap, overall], finest)
                 subsets[movable[one[leaving]]], subsets[movable[two[entering]]] = S2, S1
         if (badness := sum(gap.badness**2 for gap in gaps)) < least:

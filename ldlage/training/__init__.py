@@ -1,1 +1,1 @@
-"""The training loop, and its hand-over to Ray Train."""
+"""The training loop, its state, checkpoints, batches and the tuned step. Nothing here imports Ray."""

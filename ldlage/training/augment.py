@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ldlage.data.pixels import Kind
+from ldlage.images.pixels import Kind
 
 DRAWS = 7  # numbers from -1 to 1, for each image
 

@@ -12,7 +12,7 @@ from ldlage.training.augment import DRAWS
 from ldlage.training.step import Batch, Samples
 from ldlage.training.stream import Stream
 
-LEAST_IMAGES_A_WORKER = 32  # each worker normalises its own part of a batch; with fewer, BatchNorm's result would shift
+MIN_IMAGES_PER_WORKER = 32  # each worker normalises its own part of a batch; with fewer, BatchNorm's result would shift
 
 
 @dataclass(frozen=True)
@@ -26,10 +26,10 @@ class Plan:
     @classmethod
     def of(cls, images: int, batch_size: int, workers: int) -> Self:
         size = min(batch_size, images)
-        if workers > 1 and size // workers < LEAST_IMAGES_A_WORKER:
-            least = workers * LEAST_IMAGES_A_WORKER
+        if workers > 1 and size // workers < MIN_IMAGES_PER_WORKER:
+            least = workers * MIN_IMAGES_PER_WORKER
             raise UserError(
-                f"A batch of {size} leaves {workers} workers fewer than {LEAST_IMAGES_A_WORKER} images each, too few "
+                f"A batch of {size} leaves {workers} workers fewer than {MIN_IMAGES_PER_WORKER} images each, too few "
                 f"for BatchNorm. Use fewer workers{f', or train.batch_size={least}' if images >= least else ''}."
             )
         return cls(images, size, workers)

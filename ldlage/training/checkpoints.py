@@ -10,8 +10,8 @@ from pydantic import BaseModel
 from safetensors import SafetensorError
 from torch import Tensor
 
-from ldlage import records, storage
-from ldlage.models.card import Epoch
+from ldlage.inference.card import Epoch
+from ldlage.io import records, storage
 
 FORMAT_VERSION = 1
 KEPT = 2

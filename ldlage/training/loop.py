@@ -11,11 +11,11 @@ from torch import Tensor, nn
 
 from ldlage import console
 from ldlage.config import Settings
-from ldlage.data.pixels import Preprocessing
 from ldlage.errors import UserError
+from ldlage.images.pixels import Preprocessing
+from ldlage.inference.card import Epoch
+from ldlage.inference.forward import logits
 from ldlage.models import networks
-from ldlage.models.card import Epoch
-from ldlage.models.inference import logits
 from ldlage.models.loss import mae_loss, point_estimate
 from ldlage.training.batches import Plan, batches
 from ldlage.training.checkpoints import Checkpoint, Checkpoints, Progress, Uploader
@@ -68,7 +68,7 @@ class Job:
         return network
 
     def final_checkpoint(self) -> Checkpoint:
-        final = self.checkpoints.latest(console.say)
+        final = self.checkpoints.latest(console.info)
         if final is None or len(final.progress.history) < self.settings.train.epochs:
             raise UserError(f"The last checkpoint is not in {self.checkpoints.folder}. All nodes must share it.")
         return final

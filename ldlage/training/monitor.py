@@ -7,8 +7,9 @@ from pathlib import Path
 
 from tensorboardX import SummaryWriter
 
-from ldlage import console, storage
-from ldlage.models.card import Epoch
+from ldlage import console
+from ldlage.inference.card import Epoch
+from ldlage.io import storage
 from ldlage.training.loop import Event, Status
 
 
@@ -19,7 +20,7 @@ def monitor(run: str, epochs: int) -> Iterator[Callable[[list[Event]], None]]:
         def handle(events: list[Event]) -> None:
             for event in events:
                 if isinstance(event, str):
-                    console.say(event)
+                    console.info(event)
             if statuses := [event for event in events if isinstance(event, Status)]:
                 show(statuses[-1].done, _line(statuses[-1], epochs))
             if ended := [event for event in events if isinstance(event, Epoch)]:
@@ -30,7 +31,7 @@ def monitor(run: str, epochs: int) -> Iterator[Callable[[list[Event]], None]]:
 
 def _line(status: Status, epochs: int) -> str:
     mae = f"  validation MAE {status.curve[-1]:.2f}" if status.curve else ""
-    pace = f"{status.images_per_second:,.0f} images/s  {console.clock(status.seconds_left)} left"
+    pace = f"{status.images_per_second:,.0f} images/s  {console.duration(status.seconds_left)} left"
     return f"epoch {status.epoch}/{epochs}  loss {status.loss:.2f}{mae}  {pace}"
 
 

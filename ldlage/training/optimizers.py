@@ -3,14 +3,14 @@
 import torch
 from torch import Tensor, nn
 
-from ldlage.config import Train
+from ldlage.config import TrainConfig
 
 WARM_UP = 0.1  # share of a one-cycle run in which the rate rises
 MUON_RATE = 7.0  # times the learning rate: an orthogonal update has far smaller entries than one of Adam's
 
 
 class Optimizer:
-    def __init__(self, network: nn.Module, settings: Train, steps: int) -> None:
+    def __init__(self, network: nn.Module, settings: TrainConfig, steps: int) -> None:
         self._settings, self._steps = settings, steps
         weights = dict(network.named_parameters())
         hidden = [name for name, weight in weights.items() if weight.ndim == 4][1:]

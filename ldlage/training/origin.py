@@ -7,22 +7,23 @@ import pandas as pd
 import safetensors.torch
 from torch import Tensor
 
-from ldlage import console, storage
+from ldlage import console
+from ldlage.commands.evaluate import require_match, seen_in
 from ldlage.config import Settings
 from ldlage.data.dataset import Dataset
 from ldlage.errors import UserError
-from ldlage.evaluation.evaluate import require_match, seen_in
-from ldlage.models import folder
-from ldlage.models.card import Card
-from ldlage.models.model import load
-from ldlage.models.seen import Seen
-from ldlage.splits.holdout import LEAST_CALIBRATION, REPEATS
+from ldlage.inference import store
+from ldlage.inference.card import ModelCard
+from ldlage.inference.predictor import load
+from ldlage.inference.seen import Seen
+from ldlage.io import storage
+from ldlage.splits.holdout import MIN_CALIBRATION, REPEATS
 
 
 @dataclass(frozen=True)
 class Origin:
     url: str
-    card: Card
+    card: ModelCard
     seen: Seen
 
     @classmethod
@@ -44,13 +45,13 @@ class Origin:
         kept = {role: rows[role][~seen_in(self.seen, data, rows[role])] for role in ("validation", "calibration")}
         if lost := sum(len(rows[role]) - len(some) for role, some in kept.items()):
             way_out = "If the same IDs name different people here, pass --other-people."
-            least = {"validation": 1, "calibration": LEAST_CALIBRATION}
+            least = {"validation": 1, "calibration": MIN_CALIBRATION}
             if any(len(some) < min(least[role], len(rows[role])) for role, some in kept.items()):
                 raise UserError(f"{self.url} has seen too many of the subjects that would be held out. {way_out}")
-            console.say(f"Not held out, because {self.url} has seen them: {console.count(lost, 'image')}. {way_out}")
+            console.info(f"Not held out, because {self.url} has seen them: {console.plural(lost, 'image')}. {way_out}")
         return rows | kept | {REPEATS: rows[REPEATS][~seen_in(self.seen, data, rows[REPEATS])]}
 
     def weights(self, member: int) -> dict[str, Tensor]:
-        tensors = safetensors.torch.load(folder.read_weights(self.url, self.card))
+        tensors = safetensors.torch.load(store.read_weights(self.url, self.card))
         prefix = f"{member}." if self.card.architecture.members > 1 else ""
         return {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}

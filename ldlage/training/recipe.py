@@ -2,12 +2,13 @@
 
 import math
 
-from ldlage import storage
-from ldlage.config import Recipes, Settings, recipe_names
+from ldlage.config import Settings
 from ldlage.data.dataset import Dataset
+from ldlage.io import storage
+from ldlage.io.recipes import Recipes, recipe_names
 from ldlage.training import run as runs
 
-LEAST_STEPS = 100  # and no more: on a few hundred images, many more steps only learn them by heart
+MIN_STEPS = 100  # and no more: on a few hundred images, many more steps only learn them by heart
 
 
 def for_data(config: Recipes, data: Dataset) -> list[storage.PathLike]:
@@ -22,4 +23,4 @@ def with_enough_epochs(settings: Settings, images: int, folder: str) -> Settings
     if (begun := runs.read(folder)) and begun.settings["train.epochs"] == settings.train.epochs:
         return settings
     steps = max(1, images // settings.train.batch_size)
-    return settings.changed({"train.epochs": max(settings.train.epochs, math.ceil(LEAST_STEPS / steps))})
+    return settings.changed({"train.epochs": max(settings.train.epochs, math.ceil(MIN_STEPS / steps))})

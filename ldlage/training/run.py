@@ -7,9 +7,9 @@ from typing import Any
 import yaml
 from pydantic import BaseModel
 
-from ldlage import destination, lease, records, storage
 from ldlage.config import Settings
 from ldlage.errors import UserError
+from ldlage.io import destination, lease, records, storage
 
 FORMAT_VERSION = 1
 SECTIONS = ("model", "loss", "train", "holdout", "report")

@@ -8,7 +8,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
-from ldlage.data.pixels import Kind
+from ldlage.images.pixels import Kind
 from ldlage.models.loss import joint_loss, mae_loss, point_estimate, sigma_at
 from ldlage.models.networks import as_input
 from ldlage.training.augment import augment

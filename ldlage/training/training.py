@@ -8,22 +8,22 @@ from typing import Any, Self
 
 import pandas as pd
 
-from ldlage import storage
+from ldlage.commands.calibrate import Fitted, adding_used
+from ldlage.commands.evaluate import assess_new
 from ldlage.config import Settings
 from ldlage.data.dataset import Dataset, digest
 from ldlage.errors import UserError
-from ldlage.evaluation.calibrate import Fitted, adding_used
-from ldlage.evaluation.evaluate import assess_new
-from ldlage.models import folder as models
+from ldlage.inference import store as models
+from ldlage.inference.card import Architecture, ModelCard
+from ldlage.inference.seen import Seen
+from ldlage.io import storage
 from ldlage.models import networks
-from ldlage.models.card import Architecture, Card
-from ldlage.models.seen import Seen
+from ldlage.splits.folds import Fold
 from ldlage.training import run as runs
 from ldlage.training.batches import Plan
 from ldlage.training.checkpoints import Checkpoints, serialise
 from ldlage.training.loop import Job
 from ldlage.training.origin import Origin
-from ldlage.training.protocol import Fold
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class Training:
         weights = serialise(named if len(members) > 1 else members[0])
         architecture = Architecture(**settings.model.model_dump())
         fitted = Fitted.of(models.restore(architecture, self.job.preprocessing, weights, self._device), self.data, rows)
-        card = Card(
+        card = ModelCard(
             weights_sha256=models.checksum(weights),
             architecture=architecture,
             preprocessing=self.job.preprocessing,

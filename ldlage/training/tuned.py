@@ -14,7 +14,7 @@ from ldlage.models.networks import GEINet, has_rewrite
 from ldlage.training.step import Batch, Objective, Step, gradients, step_of
 
 Result = TypeVar("Result")
-REWRITE_MOST_IMAGES = 4096  # the kernels index with 32 bits
+REWRITE_MAX_IMAGES = 4096  # the kernels index with 32 bits
 
 
 def tuned_step(network: nn.Module, objective: Objective, first: Batch, tell: Callable[[str], None]) -> Step:
@@ -36,10 +36,10 @@ def tuned_step(network: nn.Module, objective: Objective, first: Batch, tell: Cal
 
     candidates = {"the tuned step (bf16, compiled, CUDA graph)": lambda: graphed(network)}
     if isinstance(network, GEINet):
-        if has_rewrite(network, first.pixels) and len(first.pixels) <= REWRITE_MOST_IMAGES:
+        if has_rewrite(network, first.pixels) and len(first.pixels) <= REWRITE_MAX_IMAGES:
             candidates = {"the tuned step with the GEINet rewrite": rewritten} | candidates
         else:
-            tell(f"Using plain GEINet: its rewrite takes up to {REWRITE_MOST_IMAGES:,} grey 128x88 images a worker.")
+            tell(f"Using plain GEINet: its rewrite takes up to {REWRITE_MAX_IMAGES:,} grey 128x88 images a worker.")
     tell("Compiling the step for this GPU")
     return first_that_agrees(candidates, network, objective, first, tell)
 

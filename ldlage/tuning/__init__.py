@@ -1,1 +1,1 @@
-"""Sweeps and the gait paper's experiments, as trials on Ray Tune."""
+"""Search spaces, the runs that a sweep or `reproduce` makes, and choosing a winner."""

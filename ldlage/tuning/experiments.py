@@ -10,12 +10,12 @@ import safetensors.numpy
 import torch
 from pydantic import BaseModel
 
-from ldlage import records, storage
 from ldlage.baselines.methods import METHODS
-from ldlage.models import inference
-from ldlage.models.estimates import Estimates
+from ldlage.inference import forward
+from ldlage.inference.estimates import Estimates
+from ldlage.io import records, storage
+from ldlage.runtime.tasks import Bench, Fit, News
 from ldlage.training.loop import Job
-from ldlage.training.tasks import Bench, Fit, News
 
 FORMAT_VERSION = 1
 RESULT, ANSWERS = "result.json", "answers.safetensors"
@@ -59,7 +59,7 @@ class Network:
             yield dataclasses.replace(news, state="running")
         network = self.job.network().to(bench.device)
         network.load_state_dict(self.job.final_checkpoint().weights)
-        outputs = inference.logits(network, bench.data.pixels(bench.folds[0]["test"])).numpy()
+        outputs = forward.logits(network, bench.data.pixels(bench.folds[0]["test"])).numpy()
         if self.job.regress_from is None:
             found = Estimates.of(outputs, None)
             Result().save(self.folder, age=found.age, log_p=found.log_p, std=found.std)

@@ -9,9 +9,9 @@ from collections import deque
 import optuna
 from optuna.trial import TrialState
 
-from ldlage import storage
 from ldlage.errors import UserError
-from ldlage.training.tasks import RUNG_PERCENT, News
+from ldlage.io import storage
+from ldlage.runtime.tasks import RUNG_PERCENT, News
 from ldlage.tuning.space import Space, Values
 from ldlage.tuning.trial import Trial, read_trials, scores
 

@@ -11,15 +11,16 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 from pydantic import ValidationError
 
 from ldlage import console
-from ldlage.config import Overrides, Recipes, Section, Settings, flatten, resolve
-from ldlage.data.subjects import lot
+from ldlage.config import Overrides, Section, Settings, flatten
+from ldlage.data.subjects import shuffle_key
 from ldlage.errors import UserError
+from ldlage.io.recipes import Recipes, load_settings
 from ldlage.training.run import MAY_CHANGE, SWEEP_SECTIONS
 
 SEED = "train.seed"
 SEARCHABLE = ("model", "loss", "train")
 NO_PART = (*MAY_CHANGE, "model.members", "model.mirror")  # the winner gets those two, and trials train one network
-OPTUNA_TRIALS, MOST_COMBINATIONS = 32, 10_000
+OPTUNA_TRIALS, MAX_COMBINATIONS = 32, 10_000
 
 Values = dict[str, Any]  # one combination
 
@@ -41,8 +42,8 @@ class Space:
         """An override that is a list or a range joins the space; any other takes its key out of the space."""
         given = flatten(overrides or {})
         added = {k: v for k, v in given.items() if isinstance(v, list | tuple | Mapping) and k != "tune.space"}
-        base = _with_holdout(resolve(config, {k: v for k, v in given.items() if k not in added}, SWEEP_SECTIONS))
-        listed = base.tune.space or ({} if added.keys() - {SEED} else resolve("sweep-wide", None, ()).tune.space)
+        base = _with_holdout(load_settings(config, {k: v for k, v in given.items() if k not in added}, SWEEP_SECTIONS))
+        listed = base.tune.space or ({} if added.keys() - {SEED} else load_settings("sweep-wide", None, ()).tune.space)
         specs = {key: spec for key, spec in flatten(listed or {}).items() if key not in given} | added
         typed: dict[str, Any] = {key: _typed(base, key, spec) for key, spec in specs.items()}
         dimensions = {key: _distribution(spec) for key, spec in typed.items() if key != SEED}
@@ -59,16 +60,16 @@ class Space:
     def trials(self) -> int:
         if self.base.tune.search == "optuna":
             return self.base.tune.trials or OPTUNA_TRIALS
-        return min(self.base.tune.trials or MOST_COMBINATIONS, len(self.grid))
+        return min(self.base.tune.trials or MAX_COMBINATIONS, len(self.grid))
 
     @cached_property
     def grid(self) -> list[Values]:
         """In an order drawn by lot, so that its first few are spread over it."""
         lists = [each.choices for each in self.dimensions.values() if isinstance(each, CategoricalDistribution)]
-        if (size := math.prod(map(len, lists))) > MOST_COMBINATIONS:
-            raise UserError(f"The grid has {size:,} points, past {MOST_COMBINATIONS:,}. Set tune.search=optuna.")
+        if (size := math.prod(map(len, lists))) > MAX_COMBINATIONS:
+            raise UserError(f"The grid has {size:,} points, past {MAX_COMBINATIONS:,}. Set tune.search=optuna.")
         points = [dict(zip(self.dimensions, values, strict=True)) for values in itertools.product(*lists)]
-        points.sort(key=lambda values: lot("grid", self.base.tune.seed, str(sorted(values.items()))))
+        points.sort(key=lambda values: shuffle_key("grid", self.base.tune.seed, str(sorted(values.items()))))
         return [values for values in points if self.allows(values)]
 
     def settings(self, values: Values, seed: int) -> Settings:
@@ -95,13 +96,13 @@ def ends(dimension: Any) -> list[Any]:
 def _with_holdout(settings: Settings) -> Settings:
     none = [key for key, share in settings.flat(["holdout"]).items() if share == 0 and key != "holdout.seed"]
     if none:
-        console.say(f"A sweep always holds subjects out: taking the default for {' and '.join(none)}.")
+        console.info(f"A sweep always holds subjects out: taking the default for {' and '.join(none)}.")
     return settings.changed(dict.fromkeys(none))
 
 
 def _typed(base: Settings, key: str, spec: Any) -> list[Any] | dict[str, Any]:
     def typed(value: Any) -> Any:  # against the defaults, where no other key can be what is wrong
-        return resolve(None, {key: value}, Settings.model_fields).flat(SEARCHABLE).get(key)
+        return load_settings(None, {key: value}, Settings.model_fields).flat(SEARCHABLE).get(key)
 
     if key in base.flat(Settings.model_fields) and (key not in base.flat(SEARCHABLE) or key in NO_PART):
         reason = "has no part in a trial's score" if key in NO_PART else "must be the same in all trials"

@@ -7,8 +7,8 @@ from typing import Any
 import pandas as pd
 from pydantic import BaseModel
 
-from ldlage import records, storage
-from ldlage.training.tasks import State
+from ldlage.io import records, storage
+from ldlage.runtime.tasks import State
 
 FORMAT_VERSION = 1
 

@@ -1,0 +1,1 @@
+"""From bytes to pixels, and from silhouettes to a gait energy image."""

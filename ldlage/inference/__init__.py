@@ -1,0 +1,1 @@
+"""The stored model, its calibration, the unfamiliar flag and the predictor."""

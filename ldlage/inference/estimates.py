@@ -1,0 +1,75 @@
+"""From a network's logits to ages, distributions and intervals."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from ldlage.errors import UserError
+from ldlage.inference.calibration import Calibration, log_softmax
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """What a model sees in N images."""
+
+    logits: np.ndarray  # (N, K)
+    unfamiliar: np.ndarray | None  # (N,) bool, unless the model cannot tell
+
+    def __getitem__(self, rows: slice | np.ndarray) -> "Outputs":
+        return Outputs(self.logits[rows], None if self.unfamiliar is None else self.unfamiliar[rows])
+
+    def pooled(self, groups: np.ndarray) -> "Outputs":
+        """One row for each group from 0: the mean of its distributions, and unfamiliar if any of its images is."""
+        np.add.at(total := np.zeros((groups.max() + 1, self.logits.shape[1])), groups, np.exp(log_softmax(self.logits)))
+        flags = None if self.unfamiliar is None else np.bincount(groups, self.unfamiliar) > 0
+        return Outputs(np.log(total + 1e-300), flags)
+
+    def unless_unfamiliar(self, bounds: np.ndarray) -> list[float | None]:
+        """No interval holds there."""
+        return (bounds if self.unfamiliar is None else np.where(self.unfamiliar, np.array(None), bounds)).tolist()
+
+
+@dataclass(frozen=True)
+class Estimates:
+    """For N images at once."""
+
+    age: np.ndarray  # (N,): Eq. 7 on the network's own distribution, which calibration never moves
+    log_p: np.ndarray  # (N, K), at the calibrated temperature, as are `p` and `std`
+    p: np.ndarray
+    std: np.ndarray
+
+    @classmethod
+    def of(cls, logits: np.ndarray, calibration: Calibration | None) -> Self:
+        bins = np.arange(logits.shape[1])
+        log_p = log_softmax(logits, calibration.temperature if calibration else 1.0)
+        p = np.exp(log_p)
+        variance = (p * (bins - (p @ bins)[:, None]) ** 2).sum(axis=1)
+        return cls(np.exp(log_softmax(logits)) @ bins, log_p, p, np.sqrt(variance))
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """For one input. With an `error` there is nothing else; `lower` and `upper` need a calibrated model."""
+
+    source: str
+    age: float | None = None
+    std: float | None = None
+    lower: float | None = None
+    upper: float | None = None
+    distribution: np.ndarray | None = None  # the probability of each age from 0
+    error: str | None = None
+    unfamiliar: bool | None = None  # unlike the data that the model knows; it then has no `lower` or `upper`
+
+    def probability(self, youngest: float, oldest: float) -> float | None:
+        """That the age, to the nearest year, is in this range, both ends included."""
+        check_range(youngest, oldest)
+        if self.distribution is None:
+            return None
+        ages = np.arange(len(self.distribution))
+        return min(1.0, float(self.distribution[(youngest <= ages) & (ages <= oldest)].sum()))
+
+
+def check_range(youngest: float, oldest: float) -> None:
+    if not youngest <= oldest:
+        raise UserError(f"A range of ages runs from younger to older, not from {youngest:g} to {oldest:g}.")

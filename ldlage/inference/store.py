@@ -1,0 +1,74 @@
+"""A model on storage: its card, its tensors, and whom it has seen."""
+
+import hashlib
+
+import safetensors.torch
+import torch
+from torch import nn
+
+from ldlage.errors import UserError
+from ldlage.images.pixels import Preprocessing
+from ldlage.inference.card import FORMAT_VERSION, Architecture, ModelCard
+from ldlage.inference.ood import OODDetector
+from ldlage.inference.seen import Seen
+from ldlage.io import records, storage
+from ldlage.models import networks
+
+CARD, WEIGHTS, FAMILIARITY, SEEN = "model.json", "weights.safetensors", "familiarity.safetensors", "seen.json"
+
+
+def find(path: storage.PathLike) -> str:
+    """The model folder that a path names, or that the run there holds."""
+    given = storage.to_url(path)
+    for url in (given, storage.join(given, "model")):
+        if storage.exists(storage.join(url, CARD)):
+            return url
+    raise UserError(f"{given} holds no model. Name a model folder, or a finished run of `train` or `tune`.")
+
+
+def read_card(url: str) -> ModelCard:
+    return records.read(storage.join(url, CARD), ModelCard, FORMAT_VERSION)
+
+
+def read_weights(url: str, card: ModelCard) -> bytes:
+    return _verified(storage.join(url, WEIGHTS), card.weights_sha256)
+
+
+def read_familiarity(url: str, card: ModelCard) -> OODDetector | None:
+    if card.familiarity_sha256 is None:
+        return None
+    familiarity = OODDetector(card.preprocessing.height, card.preprocessing.width)
+    stored = _verified(storage.join(url, FAMILIARITY), card.familiarity_sha256)
+    familiarity.load_state_dict(safetensors.torch.load(stored))
+    return familiarity
+
+
+def read_seen(url: str) -> Seen | None:
+    """A published model may come without it."""
+    return records.read(file, Seen) if storage.exists(file := storage.join(url, SEEN)) else None
+
+
+def restore(architecture: Architecture, images: Preprocessing, weights: bytes, device: str | None) -> nn.Module:
+    members = [networks.build(architecture.name, images.shape, architecture.bins) for _ in range(architecture.members)]
+    (members[0] if len(members) == 1 else nn.ModuleList(members)).load_state_dict(safetensors.torch.load(weights))
+    network = networks.Average(members, architecture.mirror) if members[1:] or architecture.mirror else members[0]
+    return network.eval().to(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+
+
+def checksum(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def save(url: str, card: ModelCard, weights: bytes, familiarity: OODDetector, seen: Seen) -> None:
+    tensors = safetensors.torch.save({name: each.contiguous() for name, each in familiarity.state_dict().items()})
+    card = card.changed(format_version=FORMAT_VERSION, familiarity_sha256=checksum(tensors))
+    storage.write(storage.join(url, WEIGHTS), weights)
+    storage.write(storage.join(url, FAMILIARITY), tensors)
+    records.write(storage.join(url, SEEN), seen.model_dump())
+    records.write(storage.join(url, CARD), card.model_dump(mode="json"))  # last: now it is a model
+
+
+def _verified(url: str, sha256: str) -> bytes:
+    if checksum(data := storage.read(url)) != sha256:
+        raise UserError(f"{url} is damaged, or from another model. Restore it from a copy.")
+    return data

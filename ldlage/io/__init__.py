@@ -1,0 +1,1 @@
+"""Files by path or URL: atomic writes, versioned JSON, tables and recipes."""

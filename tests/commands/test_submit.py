@@ -1,0 +1,65 @@
+"""Job files, and what `submit` ships."""
+
+import shlex
+from pathlib import Path
+
+import pytest
+from command_lines import parse
+from support import write
+
+from ldlage import UserError
+from ldlage.cli.job import Job
+from ldlage.commands.submit import _stage
+from ldlage.io.recipes import parse_overrides, shipped
+
+
+def example(job):
+    return parse_overrides(parse(Path(shipped("jobs")[job]).read_text().splitlines()[0][2:])["settings"])
+
+
+@pytest.mark.parametrize("job", shipped("jobs"))
+def test_each_job_makes_a_command_from_the_example_in_it(job):
+    given = example(job)
+    made = parse(shlex.join(["ldlage", *Job.read(job, given).words]))
+    assert all(value in (made[key], *made[key]) for key, value in given.items() if "." not in key)
+
+
+def test_a_jobs_values_stay_text_and_its_options_keep_their_types():
+    odd = "s3://lab/$(touch x); 'a b'"
+    given = {
+        "model": odd,
+        "inputs": ["/a", "/b"],
+        "out": "/c",
+        "between": ["5", "10"],
+        "rank": "Yes",
+        "overwrite": False,
+    }
+    made = parse(shlex.join(["ldlage", *Job.read("predict", given).words]))
+    assert [made[key] for key in given] == [odd, ["/a", "/b"], "/c", (5, 10), True, False]
+
+
+@pytest.mark.parametrize(
+    ("overrides", "cause"),
+    [
+        ({"run": ""}, r"needs run=\.\.\."),
+        ({"run": "runs/mine"}, "a path on this machine"),
+        ({"run": "s3://key:secret@lab/run"}, "holds credentials"),
+        ({"splitt": "s3://lab/split"}, "takes no splitt"),
+        ({"folds": "many"}, "valid integer"),
+        ({"train.epoch": "3"}, "Did you mean"),
+        ({"config": "papre"}, "No recipe"),
+    ],
+)
+def test_a_job_that_cannot_work_is_refused_before_it_leaves(overrides, cause):
+    with pytest.raises(UserError, match=cause):
+        Job.read("train", example("train") | overrides)
+
+
+def test_only_the_package_and_the_named_settings_are_shipped(tmp_path):
+    write(tmp_path, {"mine.yaml": "# password: hunter2\ntrain: {epochs: 3}", "data.csv": "x"})
+    job = Job.read("train", example("train") | {"config": ["paper", str(tmp_path / "mine.yaml")]})
+    _stage(job, staged := tmp_path / "staged")
+    assert job.words[1:5] == ["--config", "paper", "--config", "recipe-1.yaml"]
+    assert {path.name for path in staged.iterdir()} == {"ldlage", "recipe-1.yaml"}
+    assert (staged / "recipe-1.yaml").read_text() == "train:\n  epochs: '3'\n"
+    assert (staged / "ldlage/configs/paper.yaml").exists() and (staged / "ldlage/reports/templates/page.html").exists()

@@ -1,0 +1,97 @@
+"""`tune` through real Ray Tune."""
+
+import json
+
+import pandas as pd
+import pytest
+import ray
+from support import cli, wait_for
+
+import ldlage
+from ldlage import UserError
+from ldlage.data.dataset import Dataset
+from ldlage.io.recipes import load_settings
+from ldlage.runtime import trials
+from ldlage.runtime.tasks import Fit
+from ldlage.splits import holdout
+from ldlage.training.training import plan_job
+
+SWEEP = {"train.epochs": 2, "train.batch_size": 32, "train.learning_rate": [3e-3, 1e-6, 1e12], "train.seed": [0, 1]}
+
+
+def test_a_sweep_picks_on_validation_survives_divergence_and_extends(dataset, tmp_path):
+    first = ldlage.tune(dataset, tmp_path, overrides=SWEEP | {"tune.trials": 2, "tune.seed": 4})
+    before = pd.read_csv(tmp_path / "trials.csv")
+    metrics = ldlage.tune(dataset, tmp_path, config=tmp_path / "config.yaml", overrides={"tune.trials": 3})
+    table = pd.read_csv(tmp_path / "trials.csv")
+    assert set(before["seconds"]) <= set(table["seconds"]) and first["model"] != metrics["model"]
+    assert table["train.learning_rate"].tolist() == [3e-3, 3e-3, 1e-6, 1e-6, 1e12, 1e12]
+    assert table["state"].tolist() == ["finished"] * 4 + ["diverged"] * 2
+    assert metrics["winner"]["validation_mae"] == pytest.approx(table["validation_mae"][:2].mean())
+    assert metrics == json.loads((tmp_path / "metrics.json").read_text())
+
+    card = ldlage.load(tmp_path).card
+    assert (card.id, card.settings["train.learning_rate"], card.settings["train.seed"]) == (metrics["model"], 3e-3, 0)
+    assert card.history[card.epoch - 1].validation_mae == pytest.approx(table["validation_mae"][0])
+    assert metrics["n"] == 300 and metrics["coverage"] > 0.8
+    assert [path.parent.name for path in tmp_path.glob("trials/*/checkpoints")] == [f"{table['trial'][0]:04d}-0"]
+    assert "train.learning_rate=0.003" in (tmp_path / "report.html").read_text()
+
+    with pytest.raises(UserError, match=r"other settings: train\.epochs=2"):
+        ldlage.tune(dataset, tmp_path, config=tmp_path / "config.yaml", overrides={"train.epochs": 3})
+    with pytest.raises(UserError, match="a run of `ldlage tune`"):
+        ldlage.train(dataset, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("overrides", "cause"),
+    [
+        ({"train.workers": 3, "train.batch_size": 96}, "needs as many CPUs"),
+        ({"train.device": "gpu"}, "GPUs, and 0"),
+        ({"model.bins": [101, 50]}, "model.bins="),
+    ],
+)
+def test_a_sweep_that_can_never_run_is_refused_at_once(dataset, tmp_path, overrides, cause):
+    if ray.cluster_resources()["CPU"] > 2 and "train.workers" in overrides:
+        pytest.skip("this machine has room for three workers")
+    with pytest.raises(UserError, match=cause):
+        ldlage.tune(dataset, tmp_path / "run", overrides=overrides)
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.slow
+def test_with_a_split_the_choice_stays_inside_the_first_s1(dataset, tmp_path):
+    ldlage.split(dataset, tmp_path / "split", overrides={"split.seeds": 20, "split.keep": 1})
+    words = "tune", dataset, tmp_path / "run", "--config", "sweep-loss", "--split", tmp_path / "split", "train.epochs=1"
+    assert "overlap the choice" in cli(*words).stdout
+    rows = pd.read_csv(tmp_path / "split/assignment.csv", dtype=str)
+    known = ldlage.load(tmp_path / "run").seen().knows_subjects(rows["subject"])
+    assert known == (rows["subset"] == "S1").tolist()
+    metrics = json.loads((tmp_path / "run/metrics.json").read_text())
+    assert metrics["n"] == (rows["subset"] != "S1").sum()
+    assert [(fold["trains_on"], fold["overlaps_choice"]) for fold in metrics["other_folds"]] == [("S2", True)]
+
+
+@pytest.mark.slow
+def test_stopping_a_trial_of_several_workers_frees_them_for_the_next(dataset, tmp_path):
+    data = Dataset.open(dataset)
+    endless, short = (load_settings(None, {"train.workers": 2, "train.epochs": n}, ["train"]) for n in (10**6, 1))
+    rows, heard = holdout.by_role(data.index(), short.holdout), {}
+
+    class Queue:
+        waiting = iter([("endless", endless), ("short", short)])
+
+        def next(self):
+            for name, settings in self.waiting:
+                return name, Fit(plan_job(data, rows, settings, str(tmp_path / name)), str(tmp_path / name))
+            return None
+
+        def hear(self, name, news):
+            heard[name] = news
+            return news.state == "running" and not (name == "endless" and news.curve)
+
+    trials.run(Queue(), trials.Seating.of([short], 1, 0), data, [rows], str(tmp_path))
+    assert (heard["endless"].state, heard["short"].state) == ("running", "finished")
+    assert heard["short"].validation_mae == heard["short"].curve[0]
+    wait_for(lambda: ray.available_resources().get("CPU") == ray.cluster_resources()["CPU"])
+    wait_for(lambda: {group["state"] for group in ray.util.placement_group_table().values()} == {"REMOVED"})

@@ -1,0 +1,50 @@
+import re
+from pathlib import Path
+
+import pytest
+from support import write
+
+from ldlage import UserError
+from ldlage.config import Settings
+from ldlage.io.recipes import load_settings, parse_overrides
+
+ALL = Settings.model_fields
+
+
+def test_overrides_beat_the_recipe_which_beats_the_defaults(tmp_path):
+    recipe = "train:\n  epochs: 7\n  learning_rate: 1e-4\nloss.sigma: 3\nholdout:\n"
+    write(tmp_path, {"mine.yaml": recipe.replace("\n", "\r\n").encode("utf-16")})
+    words = ["train.epochs=9", "data.view=045", "data.size=[64, 44]", "data.color=false", "data.date_format=%d/%m/%Y"]
+    settings = load_settings(tmp_path / "mine.yaml", parse_overrides(words), ALL)
+    assert (settings.train.epochs, settings.train.learning_rate, settings.loss.sigma) == (9, 1e-4, 3)
+    assert (settings.data.view, settings.data.size, settings.data.color) == (45, (64, 44), False)
+    assert load_settings("paper", parse_overrides(["holdout.calibration=null"]), ALL).holdout.calibration is None
+
+
+@pytest.mark.parametrize(
+    ("word", "cause"),
+    [
+        ("train.epoch=3", "Did you mean train.epochs"),
+        ("epochs=3", "Unknown setting epochs"),
+        ("train.epochs", "such as train.epochs=10"),
+        ("train.epochs=0", "train.epochs=0"),
+        ("loss.sigma=nan", "finite"),
+        ("model.name=vgg", "compact, geinet or timm/"),
+        ("data.seed=1", "no effect"),
+    ],
+)
+def test_a_bad_setting_is_refused_by_name(word, cause):
+    with pytest.raises(UserError, match=cause):
+        load_settings(None, parse_overrides([word]), ["model", "loss", "train"])
+
+
+def test_an_unknown_recipe_lists_the_known_ones():
+    with pytest.raises(UserError, match=r"demo, .*paper, sweep-loss"):
+        load_settings("papre", None, ALL)
+
+
+def test_the_docs_give_every_setting_with_its_default():
+    page = (Path(__file__).parents[2] / "docs/settings.md").read_text()
+    documented = dict(re.findall(r"^\| `(\w+\.\w+)` \| `(.+?)` \|", page, re.MULTILINE))
+    assert documented.keys() == Settings().flat(ALL).keys()
+    assert load_settings(None, documented, ALL) == Settings()

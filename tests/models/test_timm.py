@@ -1,0 +1,44 @@
+"""Networks from timm. `make test-timm` runs these in an environment that has it."""
+
+import pytest
+import torch
+from support import photos, write
+
+import ldlage
+from ldlage import UserError
+from ldlage.inference import forward
+from ldlage.models import networks
+
+pytest.importorskip("timm")
+pytestmark = pytest.mark.slow
+
+
+@pytest.mark.parametrize("name", ["densenet121", "resnet18.a1_in1k", "convnext_atto", "vit_tiny_patch16_224"])
+@pytest.mark.parametrize("channels", [1, 3])
+def test_a_backbone_takes_any_image_size(name, channels):
+    network = networks.build(f"timm/{name}", (128, 88, channels), 101)
+    assert forward.logits(network, [torch.randint(256, (2, 128, 88, channels), dtype=torch.uint8)]).shape == (2, 101)
+
+
+@pytest.mark.parametrize("name", ["resnet19", "resnet18.nothing"])
+def test_an_unknown_name_is_refused(name):
+    with pytest.raises(UserError, match="timm has no"):
+        networks.check(f"timm/{name}")
+
+
+def test_the_best_recipe_for_photos_starts_from_published_weights_and_loads_without_them(ray_session, tmp_path):
+    try:
+        published = networks.build("timm/resnet18.a1_in1k", (32, 32, 3), 101, pretrained=True)
+    except UserError as error:
+        pytest.skip(str(error))
+    table = "ID,Age\n" + "".join(f"{n},{20 + n}\n" for n in range(40))
+    source = write(tmp_path / "source", photos(f"{n}.png" for n in range(40)) | {"ages.csv": table})
+    ldlage.prepare(source, tmp_path / "data", overrides={"data.size": [32, 32]})
+    brief = {"train.epochs": 1, "model.members": 2, "train.learning_rate": 1e-6}
+    ldlage.train(tmp_path / "data", tmp_path / "run", config="best", overrides=brief)
+    model = ldlage.load(tmp_path / "run")
+    assert torch.allclose(model.network.members[1].body.conv1.weight, published.body.conv1.weight, atol=1e-4)
+    (photo,) = photos(["a"]).values()
+    straight, mirrored = model.predict([photo, photo[:, ::-1]])
+    assert straight.age == pytest.approx(mirrored.age, abs=1e-3)
+    ldlage.export(tmp_path / "run", tmp_path / "model.onnx")

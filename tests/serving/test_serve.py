@@ -1,0 +1,251 @@
+"""The endpoint and its page, on real Ray Serve."""
+
+import base64
+import io
+import os
+import shutil
+import socket
+from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
+
+import httpx
+import numpy as np
+import pandas as pd
+import pytest
+import ray.serve
+import uvicorn
+from PIL import Image
+from playwright.sync_api import expect, sync_playwright
+from prometheus_client.parser import text_string_to_metric_families
+from support import a_gei, a_photo, cli, encoded, frames, free_ports, npy, wait_for, walker, write
+
+import ldlage
+from ldlage import UserError
+from ldlage.data.walkers import film
+from ldlage.runtime import serve
+from ldlage.serving import api, uploads
+from ldlage.serving.metrics import Metrics
+
+KEY = "a-key-for-these-tests"
+
+
+@pytest.fixture(scope="module")
+def client(run):
+    with mock.patch.dict(os.environ, LDLAGE_API_KEY=KEY):
+        endpoint = ldlage.serve(run, port=free_ports(1)[0])
+    with httpx.Client(base_url=endpoint.url, headers={"Authorization": f"Bearer {KEY}"}, timeout=60) as client:
+        yield client
+    ray.serve.shutdown()
+
+
+def answers(client, status=200, **request):
+    response = client.post("/v1/predict", **request)
+    assert response.status_code == status, response.text
+    return response.json()["predictions" if status == 200 else "detail"]
+
+
+def test_answers_equal_the_command_lines(client, run, model, tmp_path):
+    files = {f"{n}.png": encoded(a_gei(n)) for n in range(5)} | {"junk.png": b"x", "face.png": encoded(a_photo())}
+    write(tmp_path, files)
+    options = "--level", 0.8, "--between", 20, 29, "--rank", "--distribution"
+    printed = pd.read_csv(
+        io.StringIO(cli("predict", run, *(tmp_path / name for name in files), *options, status=1).stdout)
+    )
+    query = {"level": 0.8, "between": "20,29", "rank": True, "distribution": True}
+    served = pd.DataFrame(answers(client, files=[("files", each) for each in files.items()], params=query))
+    assert served["source"].tolist() == [source.rpartition("/")[2] for source in printed["source"]]
+    assert (
+        served["source"].tolist()[-2:] == ["face.png", "junk.png"] and served["probability"][:5].is_monotonic_decreasing
+    )
+    columns = ["age", "std", "lower", "upper", "probability", "error", "unfamiliar"]
+    pd.testing.assert_frame_equal(served[columns].fillna(np.nan), printed[columns], check_dtype=False, atol=1.1e-6)
+    assert served["distribution"][0] == pytest.approx(printed.loc[0, "p0":"p100"].tolist(), abs=1.1e-6)
+    assert client.post("/v1/predict", content=files["0.png"]).json()["model"] == model.card.id
+
+
+def test_every_form_of_input(client, model):
+    walk, stack = film(walker(0), fps=15), np.stack([a_gei(n) for n in range(3)])
+    gei = ldlage.gei(walk).image
+    gif = encoded(walk[0], "GIF", save_all=True, append_images=[Image.fromarray(frame) for frame in walk[1:]])
+    shuffled = [("frames", (name, encoded(frame))) for name, frame in sorted(frames("walk").items())]
+    long_names = [("frames", (f"{n * 10**30}.png", encoded(frame))) for n, frame in enumerate(walk)]
+    unnamed = [("frames", ("blob", encoded(frame))) for frame in walk]
+    for request in (
+        ({"content": c} for c in (encoded(gei), npy(walk), gif)),
+        ({"files": f} for f in (shuffled, long_names, unnamed)),
+    ):
+        for each in request:
+            (answer,) = answers(client, **each, params={"image": True})
+            assert answer["age"] == pytest.approx(model.predict(gei)[0].age, abs=0.01)
+            assert np.array_equal(Image.open(io.BytesIO(base64.b64decode(answer["image"].partition(",")[2]))), gei)
+    stacked = [answer["age"] for answer in answers(client, content=npy(stack))]
+    assert stacked == pytest.approx([answer.age for answer in model.predict(stack)], abs=0.01)
+    (together,) = answers(client, content=npy(stack), params={"together": True})
+    assert together["age"] == pytest.approx(np.mean(stacked), abs=0.02) and together["lower"] is None
+
+
+def test_callers_at_once_each_get_their_own(client, model):
+    pictures = [a_gei(n) for n in range(8)]
+    ages, bodies = [answer.age for answer in model.predict(pictures)], [*map(encoded, pictures)]
+
+    def ask(n):
+        parts = [bodies[n % 8], bodies[n % 8][: 50 + n], bodies[n * 3 % 8]]
+        return answers(client, files=[("files", part) for part in parts])
+
+    with ThreadPoolExecutor(16) as pool:
+        for n, (first, broken, last) in enumerate(pool.map(ask, range(160))):
+            assert [first["age"], last["age"]] == pytest.approx([ages[n % 8], ages[n * 3 % 8]], abs=0.01)
+            assert broken["age"] is None and "damaged" in broken["error"]
+
+
+def huge_png():
+    return encoded(Image.new("1", (8000, 8000)))
+
+
+@pytest.mark.parametrize(
+    ("status", "cause", "request_of"),
+    [
+        (400, "Send an image", dict),
+        (422, "not an image", lambda: {"content": b"file:///etc/passwd"}),
+        (422, "not an image", lambda: {"json": {"url": "http://127.0.0.1:9/a.png"}}),
+        (422, "not a readable .npy", lambda: {"content": npy(np.array([{}]))}),
+        (422, "Bad option levle", lambda: {"content": b"x", "params": {"levle": 0.5}}),
+        (422, "support a level of", lambda: {"content": b"x", "params": {"level": 0.9999}}),
+        (422, "younger to older", lambda: {"content": b"x", "params": {"between": "9,1"}}),
+        (400, "options go in", lambda: {"files": {"file": b"x"}}),
+        (400, "malformed", lambda: {"content": b"x", "headers": {"Content-Type": "multipart/form-data"}}),
+        (
+            400,
+            "cut short",
+            lambda: {"content": b"--b\r\n", "headers": {"Content-Type": "multipart/form-data; boundary=b"}},
+        ),
+        (413, "1,024 files", lambda: {"files": [("files", b"x")] * 1025}),
+        (
+            413,
+            "1,024 images",
+            lambda: {"content": npy(np.full((2000, 9, 9), 128, "u1") // np.arange(1, 10, dtype="u1"))},
+        ),
+        (413, "pixels", lambda: {"files": [("files", huge_png())] * 9}),
+        (413, "bytes", lambda: {"content": (bytes(2**20) for _ in range(66))}),
+    ],
+)
+def test_a_bad_request_is_refused_by_cause(client, status, cause, request_of):
+    assert cause in answers(client, status, **request_of())
+
+
+def test_a_body_that_is_stated_too_large_is_refused_unread(client):
+    with socket.create_connection((client.base_url.host, client.base_url.port), timeout=30) as link:
+        head = f"POST /v1/predict HTTP/1.1\r\nHost: x\r\nX-API-Key: {KEY}\r\nContent-Length: {uploads.MAX_BYTES + 1}"
+        link.sendall(head.encode() + b"\r\n\r\n")
+        assert link.recv(12) == b"HTTP/1.1 413"
+
+
+def test_a_slow_body_is_cut_off_and_a_full_replica_refuses_until_then(model, monkeypatch):
+    monkeypatch.setattr(api, "UPLOAD_SECONDS", 3)
+    monkeypatch.setattr(uploads.Room, "MAX_TOTAL_BYTES", 20_000)
+    (port,) = free_ports(1)
+    server = uvicorn.Server(uvicorn.Config(api.create(model, Metrics("", ""), None, list), port=port, log_config=None))
+    with ThreadPoolExecutor() as pool, httpx.Client(base_url=f"http://127.0.0.1:{port}") as client:
+        pool.submit(server.run)
+        try:
+            wait_for(lambda: server.started)
+            with socket.create_connection(("127.0.0.1", port), timeout=60) as slow:
+                slow.sendall(b"POST /v1/predict HTTP/1.1\r\nHost: x\r\nContent-Length: 99999\r\n\r\n" + bytes(19_999))
+                wait_for(lambda: client.post("/v1/predict", content=b"xx").headers.get("Retry-After") == "1", 10)
+                assert slow.recv(12) == b"HTTP/1.1 408"
+            assert answers(client, content=encoded(a_gei()))[0]["age"] > 0
+            assert "busy" in answers(client, 429, content=bytes(20_001))
+        finally:
+            server.should_exit = True
+
+
+def test_only_the_health_check_is_open_without_the_key(client, run):
+    assert httpx.get(f"{client.base_url}/healthz").json() == {"status": "ok"}
+    for path in ("/", "/docs", "/openapi.json", "/metrics", "/v1/model", "/v1/predict"):
+        for headers in ({}, {"Authorization": "Bearer wrong"}, {"Authorization": "Basic %"}, {"X-API-Key": b"\xff"}):
+            assert httpx.get(f"{client.base_url}{path}", headers=headers).status_code == 401
+    assert httpx.get(f"{client.base_url}/v1/model", auth=("", KEY)).json()["synthetic"] is True
+    with pytest.raises(UserError, match="has a key"):
+        ldlage.serve(run)
+    assert "callers need a key" in cli("serve", run, "--host", "0.0.0.0", status=2).stderr
+
+
+def test_metrics_count_requests_and_inputs(client):
+    def counts():
+        samples = (
+            each for family in text_string_to_metric_families(client.get("/metrics").text) for each in family.samples
+        )
+        return {s.labels.get("outcome") or s.labels["status"]: s.value for s in samples if s.name.endswith("_total")}
+
+    before = counts()
+    answers(client, files=[("files", encoded(a_gei())), ("files", encoded(a_photo())), ("files", b"x")])
+    grown = {name: count - before.get(name, 0) for name, count in counts().items() if count != before.get(name)}
+    assert grown == {"200": 1, "ok": 1, "unfamiliar": 1, "error": 1}
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium on PATH")
+def test_the_page_in_a_browser(client, model, tmp_path):
+    write(tmp_path, frames("walk") | {"<b>a.png": a_gei(1), "face.png": a_photo(), "junk.png": "x"})
+    quiet = ["--disable-background-networking", "--disable-component-update"]
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=quiet)
+        page, asked, faults = browser.new_page(http_credentials={"username": "", "password": KEY}), [], []
+        page.on("request", lambda request: asked.append(request.url))
+        page.on("pageerror", faults.append)
+        page.goto(str(client.base_url))
+        expect(page.locator("#notes")).to_contain_text("synthetic")
+
+        page.set_input_files("#files", [tmp_path / name for name in ("<b>a.png", "face.png", "junk.png")])
+        good, face, junk = (page.locator("article").nth(n) for n in range(3))
+        (answer,) = model.predict(a_gei(1))
+        expect(good.locator("h2")).to_have_text("<b>a.png")
+        expect(good).to_contain_text(f"90% interval: {answer.lower:g} to {answer.upper:g}")
+        expect(good.locator(".bar")).to_have_count(101)
+        expect(face).to_contain_text("No interval holds")
+        expect(junk).to_contain_text("not an image")
+        page.fill("#oldest", "100")
+        page.keyboard.press("Tab")
+        expect(good).to_contain_text("Aged 0 to 100: over 99%")
+
+        dragged = {"items": [], "files": [*map(str, tmp_path.glob("walk/*"))], "dragOperationsMask": 1}
+        mouse = page.context.new_cdp_session(page)
+        for event in ("dragEnter", "dragOver", "drop"):
+            mouse.send("Input.dispatchDragEvent", {"type": event, "x": 400, "y": 200, "data": dragged})
+        expect(page.locator("article h2")).to_have_text([f"One walk, from {len(frames('walk'))} frames"])
+        assert page.locator("article img").evaluate("image => image.decode().then(() => image.naturalHeight)") == 128
+        page.goto(f"{client.base_url}/docs")
+        expect(page.locator(".opblock-post")).to_contain_text("/v1/predict")
+    assert not faults and all(url.startswith((str(client.base_url), "data:")) for url in asked)
+
+
+@pytest.mark.slow
+def test_replicas_that_do_not_start_leave_the_old_model_serving(client, run, model, monkeypatch):
+    build, changes = serve.build, iter([{"model": "/gone"}, {}])
+    monkeypatch.setattr(serve, "build", lambda arguments: build(arguments.model_copy(update=next(changes))))
+    monkeypatch.setenv("LDLAGE_API_KEY", KEY)
+    with pytest.raises(UserError, match=r"/gone holds no model.*The old model is serving"):
+        ldlage.serve(run)
+    assert client.post("/v1/predict", content=encoded(a_gei())).json()["model"] == model.card.id
+
+
+@pytest.mark.slow
+def test_load_adds_a_replica_and_the_metrics_cover_both(client, model):
+    ray.serve.run(serve.build(serve.Arguments(model=model.url, max_replicas=2)), name=serve.NAME)
+    files, enough = [("files", encoded(a_gei()))] * 16, []
+
+    def ask():
+        while not enough:
+            answers(client, files=files)
+
+    def replicas():
+        families = text_string_to_metric_families(client.get("/metrics").text)
+        return {s.labels["replica"] for family in families for s in family.samples if s.labels.get("status") == "200"}
+
+    before = replicas()
+    with ThreadPoolExecutor(32) as pool:
+        asking = [pool.submit(ask) for _ in range(32)]
+        try:
+            wait_for(lambda: len(replicas() - before) == 2)
+        finally:
+            enough.append(True)
+    assert [each.exception() for each in asking] == [None] * 32
