@@ -6,7 +6,7 @@ from ldlage.inference.estimates import Prediction
 from ldlage.io import storage
 
 if TYPE_CHECKING:
-    from ldlage.commands.audit import Audit
+    from ldlage.splits.audit import Audit
 
 
 def print_metrics(metrics: dict[str, Any]) -> None:
@@ -80,6 +80,7 @@ def print_audit(audit: "Audit", most: int | None) -> None:
     for title, findings in (
         ("Subjects on two sides", audit.subjects_on_two_sides),
         ("Identical images on two sides", audit.images_on_two_sides),
+        ("Near copies on two sides", audit.near_copies_on_two_sides),
         ("Label conflicts", audit.label_conflicts),
     ):
         print(f"{title}: {len(findings):,}")
@@ -87,6 +88,10 @@ def print_audit(audit: "Audit", most: int | None) -> None:
             print(f"  {name}: {detail}")
         if most and len(findings) > most:
             print("  ... --all lists the rest.")
+    if audit.leaks:
+        for side in [side for side in audit.images if "test" in side.lower()] or audit.images:
+            leaking, share = audit.leaking_images[side], audit.leaking_share[side]
+            print(f"Rows in {side} that leak: {leaking:,} of {audit.images[side]:,} ({share:.1%})")
     print("The split leaks." if audit.leaks else "No leakage found.")
 
 

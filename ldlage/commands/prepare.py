@@ -11,19 +11,20 @@ import pyarrow as pa
 from ldlage import console
 from ldlage.config import DataConfig, Overrides
 from ldlage.console import plural
-from ldlage.data import dataset, sharding
-from ldlage.data.dataset import Dataset, Manifest, Shard, Synthetic
-from ldlage.data.subjects import shuffle_key
-from ldlage.errors import BadInput, UserError
+from ldlage.data import comparing, dataset, sharding
+from ldlage.data.dataset import MANIFEST, Dataset, Manifest, Shard, Synthetic, is_dataset
+from ldlage.data.subjects import isin, shuffle_key
+from ldlage.errors import UserError
 from ldlage.images import inputs
 from ldlage.images.pixels import Kind, Preprocessing
 from ldlage.ingest import archives
 from ldlage.ingest.catalog import Catalog, Hints, read_catalog
 from ldlage.ingest.problems import in_order, listing
-from ldlage.io import destination, records, storage
+from ldlage.io import destination, lease, records, storage
 from ldlage.io.csv_output import to_csv
 from ldlage.io.recipes import Recipes, load_settings
 from ldlage.runtime import launch
+from ldlage.splits import holdout
 
 SYNTHETIC_NOTE = "synthetic.json"
 MAX_WITHOUT_RAY = 10_000  # files
@@ -51,10 +52,18 @@ def prepare(
     labels, test_list = (storage.to_url(path) if path else None for path in (labels, test_list))
     hints = Hints(labels, test_list, columns or {}, image_is_subject)
     source, out = storage.to_url(source), storage.to_url(dataset)
-    existing = Dataset.open(out).manifest if storage.exists(storage.join(out, "manifest.json")) else None
-    if not existing:
-        destination.claim(out, {"command": "prepare"})
+    with contextlib.ExitStack() as stack:
+        if not is_dataset(out):
+            destination.claim(out, {"command": "prepare"})
+            stack.enter_context(lease.hold(out))
+        return _prepare(source, out, hints, settings, skip_bad, address)
 
+
+def _prepare(
+    source: str, out: str, hints: Hints, settings: DataConfig, skip_bad: bool, address: str | None
+) -> Manifest:
+    """Writes the data set or, if `out` holds one already, checks that it is the same."""
+    existing = Dataset.open(out).manifest if is_dataset(out) else None
     with archives.as_folder(source, scratch=storage.join(out, ".source.zip")) as root:
         files = storage.files(root)
         catalog = read_catalog(root, files, hints, settings)
@@ -63,15 +72,15 @@ def prepare(
         del files
         preprocessing = Preprocessing.of(_kind(catalog, root, settings), settings.size, settings.color)
         _describe_source(catalog, source, preprocessing, synthetic)
-        shards = _write_shards(catalog, root, preprocessing, None if existing else out, skip_bad, address)
+        shards, near_copies = _write_shards(catalog, root, preprocessing, out, existing, skip_bad, address)
 
-    manifest = _manifest(catalog, preprocessing, synthetic, shards)
+    manifest = _manifest(catalog, preprocessing, synthetic, shards, near_copies)
     if existing and existing.fingerprint != manifest.fingerprint:
         raise UserError(f"{out} holds a data set made from other images, labels or settings. Name another folder.")
     if existing:
         Dataset(out, existing).index()
     else:
-        records.write(storage.join(out, "manifest.json"), manifest.model_dump(mode="json"))
+        records.write(storage.join(out, MANIFEST), manifest.model_dump(mode="json"))
     _describe_result(manifest, out)
     return manifest
 
@@ -79,17 +88,21 @@ def prepare(
 def _kind(catalog: Catalog, root: str, settings: DataConfig) -> Kind:
     if kind := settings.kind or catalog.layout.kind:
         return kind
-    votes = []
-    for source in catalog.rows["source"].sort_values().iloc[:: len(catalog.rows) // 15 + 1]:
-        with contextlib.suppress(BadInput):
-            votes.append(sharding.item(root, source, catalog.frames.get(source)).looks_like_gait())
-    return "gei" if 2 * sum(votes) > len(votes) else "photo"
+    sample = catalog.rows["source"].sort_values().iloc[:: len(catalog.rows) // inputs.KIND_SAMPLE + 1]
+    return inputs.guess_kind(sharding.item(root, source, catalog.frames.get(source)) for source in sample)
 
 
 def _write_shards(
-    catalog: Catalog, root: str, preprocessing: Preprocessing, out: str | None, skip_bad: bool, address: str | None
-) -> list[Shard]:
-    """Leaves in the catalogue only the rows that the shards hold."""
+    catalog: Catalog,
+    root: str,
+    preprocessing: Preprocessing,
+    folder: str,
+    existing: Manifest | None,
+    skip_bad: bool,
+    address: str | None,
+) -> tuple[list[Shard], dict[str, str] | None]:
+    """Returns the shards and the near copies, and leaves in the catalogue only the rows that the shards hold."""
+    out = None if existing else folder
     if catalog.rows.empty:
         _settle(catalog, out, skip_bad)
     # Shuffled, so that any run of rows is a fair sample, even from a source that is sorted by age.
@@ -121,24 +134,28 @@ def _write_shards(
         catalog.rows = rows
         catalog.reject(rows["error"].dropna())
         written = catalog.rows
-        _drop_identical(catalog)
+        _reject_identical_with_two_ages(catalog)
+        # A data set that exists keeps its sides, even one from before near copies were looked for.
+        near_copies = existing.near_copies if existing else comparing.find_near_copies(catalog.rows)
+        _keep_copies_on_one_side(catalog, near_copies)
         _settle(catalog, out, skip_bad)
-        dropped = [_table(part[["shard", "source"]]) for _, part in written.drop(catalog.rows.index).groupby("shard")]
-        if out and dropped:
-            list(map_tables(sharding.DropRows(out), dropped))
+        revised = written[["shard", "source"]].assign(side=catalog.rows["side"])
+        revised = revised[revised["side"] != written["side"]]
+        if out and len(revised):
+            list(map_tables(sharding.ReviseShard(out), [_table(part) for _, part in revised.groupby("shard")]))
 
     stored = [*dataset.COLUMNS[:-1], *catalog.attributes]
     return [
         Shard(file=sharding.shard_file(int(number)), rows=len(part), digest=dataset.labels_digest(_table(part[stored])))
         for number, part in catalog.rows.groupby("shard")
-    ]
+    ], near_copies
 
 
 def _table(rows: pd.DataFrame) -> pa.Table:
     return pa.Table.from_pandas(rows, preserve_index=False).replace_schema_metadata()
 
 
-def _drop_identical(catalog: Catalog) -> None:
+def _reject_identical_with_two_ages(catalog: Catalog) -> None:
     copies = catalog.rows[catalog.rows["digest"].duplicated(keep=False)].sort_values("source")
     ages = copies.groupby("digest")["age"]
     clashing = copies[ages.transform("min") != ages.transform("max")]
@@ -149,8 +166,14 @@ def _drop_identical(catalog: Catalog) -> None:
             other = one_of_each_age[one_of_each_age["age"] != age].iloc[0]
             reasons[row] = f"age {age:g}, but the same image as {other['source']}, age {other['age']:g}"
     catalog.reject(pd.Series(reasons, dtype=str))
-    rows = catalog.rows
-    leaking = (rows["side"] == "train") & rows["digest"].isin(copies["digest"][copies["side"] == "test"])
+
+
+def _keep_copies_on_one_side(catalog: Catalog, near_copies: dict[str, str] | None) -> None:
+    """Moves near copies to one side if no list or subject holds them, then drops training copies of test images."""
+    rows = catalog.rows = catalog.rows.assign(copy_group=dataset.copy_groups(catalog.rows["digest"], near_copies))
+    if near_copies and not catalog.official_sides:
+        rows["side"] = rows["side"].groupby(holdout.split_keys(rows)).transform("first")  # the rows are shuffled
+    leaking = (rows["side"] == "train") & isin(rows["copy_group"], rows["copy_group"][rows["side"] == "test"])
     catalog.leave_out(leaking, "training copies of test images")
 
 
@@ -169,11 +192,16 @@ def _settle(catalog: Catalog, out: str | None, skip_bad: bool) -> None:
 
 
 def _manifest(
-    catalog: Catalog, preprocessing: Preprocessing, synthetic: Synthetic | None, shards: list[Shard]
+    catalog: Catalog,
+    preprocessing: Preprocessing,
+    synthetic: Synthetic | None,
+    shards: list[Shard],
+    near_copies: dict[str, str] | None,
 ) -> Manifest:
     by_side = {side: catalog.rows[catalog.rows["side"] == side] for side in ("train", "test")}
+    contents = [preprocessing.model_dump(), *(shard.digest for shard in shards)]
     return Manifest(
-        fingerprint=dataset.digest([preprocessing.model_dump(), *(shard.digest for shard in shards)]),
+        fingerprint=dataset.digest([*contents, near_copies] if near_copies else contents),
         layout=catalog.layout.name,
         preprocessing=preprocessing,
         synthetic=synthetic,
@@ -187,6 +215,7 @@ def _manifest(
         left_out=dict(+catalog.left_out),
         skipped=len(catalog.problems),
         shards=shards,
+        near_copies=near_copies,
     )
 
 
@@ -207,6 +236,9 @@ def _describe_source(catalog: Catalog, source: str, to: Preprocessing, synthetic
 
 
 def _describe_result(manifest: Manifest, out: str) -> None:
+    if manifest.near_copies:
+        photos, groups = len(manifest.near_copies), len(set(manifest.near_copies.values()))
+        console.info(f"  Near copies: {photos:,} photos in {plural(groups, 'group')}, each kept to one side")
     if manifest.left_out:
         console.info("  Left out: " + ", ".join(f"{number:,} {why}" for why, number in manifest.left_out.items()))
     if manifest.skipped:

@@ -50,6 +50,7 @@ class Manifest(BaseModel):
     left_out: dict[str, int]
     skipped: int
     shards: list[Shard]
+    near_copies: dict[str, str] | None = None  # from a photo's digest to its group's; None if they were not looked for
 
 
 @dataclass(frozen=True)
@@ -60,18 +61,19 @@ class Dataset:
     @classmethod
     def open(cls, path: storage.PathLike) -> Self:
         url = storage.to_url(path)
-        if not storage.exists(file := storage.join(url, MANIFEST)):
+        if not is_dataset(url):
             raise UserError(f"{url} is not a prepared data set: it has no {MANIFEST}. Make one with `ldlage prepare`.")
-        return cls(url, records.read(file, Manifest, FORMAT_VERSION))
+        return cls(url, records.read(storage.join(url, MANIFEST), Manifest, FORMAT_VERSION))
 
     def index(self) -> pd.DataFrame:
-        """Every row's labels, without pixels, and its `shard` and `place` there."""
+        """Returns every row's labels, without pixels, with its `copy_group`, its `shard` and its `place` there."""
         parts = []
         for number, shard in enumerate(self.manifest.shards):
             with self._checking(shard), storage.stream(storage.join(self.url, shard.file)) as file:
                 labels = self._verified(shard, pq.ParquetFile(file).read([*COLUMNS[:-1], *self.manifest.attributes]))
             parts.append(labels.to_pandas().assign(shard=number, place=np.arange(shard.rows)))
-        return pd.concat(parts, ignore_index=True)
+        index = pd.concat(parts, ignore_index=True)
+        return index.assign(copy_group=copy_groups(index["digest"], self.manifest.near_copies))
 
     def pixels(self, rows: pd.DataFrame) -> Iterator[np.ndarray]:
         """(n, H, W, C) for some rows of the index, in its order, a shard at a time."""
@@ -132,6 +134,15 @@ class Dataset:
             raise UserError(
                 f"The shard {storage.join(self.url, shard.file)} is {state}. Restore it, or prepare the data set anew."
             ) from error
+
+
+def is_dataset(url: str) -> bool:
+    return storage.exists(storage.join(url, MANIFEST))
+
+
+def copy_groups(digests: pd.Series, near_copies: dict[str, str] | None) -> pd.Series:
+    """Returns for each image a digest that it shares with its identical and near copies, and with no other."""
+    return digests.map(near_copies).fillna(digests) if near_copies else digests
 
 
 def as_column(images: np.ndarray) -> pa.Array:

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ldlage.data import dataset
+from ldlage.images import near_copies
 from ldlage.images.inputs import Item, decode
 from ldlage.images.pixels import Preprocessing
 from ldlage.io import storage
@@ -31,7 +32,7 @@ def item(root: str, source: str, frames: Sequence[str] | None) -> Item:
 
 @dataclass(frozen=True)
 class WriteShard:
-    """Takes one shard's rows; answers with each row's digest, or what is wrong with it."""
+    """Takes one shard's rows; answers with each row's digest and signature, or what is wrong with it."""
 
     root: str
     preprocessing: Preprocessing
@@ -45,30 +46,38 @@ class WriteShard:
         items = [item(self.root, row["source"], row["frames"]) for row in rows.select(["source", "frames"]).to_pylist()]
         digests: list[str | None] = [None] * len(rows)
         errors = digests.copy()
+        signatures: list[bytes | None] = [None] * len(rows)
         for at, decoded in enumerate(decode(items, self.preprocessing, self.cores)):
             if isinstance(decoded, str):
                 errors[at] = decoded
             else:
                 images[at] = decoded
                 digests[at] = dataset.image_digest(images[at])
+                if self.preprocessing.kind == "photo":
+                    signatures[at] = near_copies.signature(decoded)
         answer = pa.table({"digest": pa.array(digests, pa.string()), "error": pa.array(errors, pa.string())})
         if self.folder:
             shard = rows.drop_columns(["frames", "shard"]).append_column("digest", answer["digest"])
             shard = shard.append_column("pixels", dataset.as_column(images))
             good = shard.filter(pc.is_valid(answer["digest"])) if any(errors) else shard
             dataset.write_shard(storage.join(self.folder, shard_file(rows["shard"][0].as_py())), good)
-        return answer
+        return answer.append_column("signature", pa.array(signatures, pa.binary()))
 
 
 @dataclass(frozen=True)
-class DropRows:
-    """Rewrites one shard without some of its rows: identical images show only once all are decoded."""
+class ReviseShard:
+    """Rewrites one shard with a new `side` for some of its rows, and drops those whose new side is null.
+
+    Copies show only once every image is decoded, and by then the shards are written.
+    """
 
     folder: str
 
     def __call__(self, rows: pa.Table) -> pa.Table:
         url = storage.join(self.folder, shard_file(rows["shard"][0].as_py()))
         shard = dataset.read_shard(url)
-        kept = shard.filter(pc.invert(pc.is_in(shard["source"], rows["source"].cast(shard["source"].type))))
-        dataset.write_shard(url, kept)
+        changes = dict(zip(rows["source"].to_pylist(), rows["side"].to_pylist(), strict=True))
+        sides = pa.array(map(changes.get, shard["source"].to_pylist(), shard["side"].to_pylist()), shard["side"].type)
+        shard = shard.set_column(shard.column_names.index("side"), "side", sides)
+        dataset.write_shard(url, shard.filter(pc.is_valid(sides)))
         return rows

@@ -1,5 +1,6 @@
 """What users hand over (files, folders, walks, arrays), as one picture each."""
 
+import contextlib
 import io
 import os
 import time
@@ -13,11 +14,12 @@ from PIL import Image
 from ldlage.errors import BadInput, UserError
 from ldlage.images import pixels, silhouettes
 from ldlage.images.frames import Frames, are_masks, as_grey, is_walk, of_animation, of_folder, only_masks
-from ldlage.images.pixels import Preprocessing
+from ldlage.images.pixels import Kind, Preprocessing
 from ldlage.io import storage
 
 SUFFIXES = pixels.SUFFIXES | {".npy"}
 NPY_MAGIC = b"\x93NUMPY"
+KIND_SAMPLE = 15  # images that are looked at to tell gait from photos
 SLOW_SECONDS = 0.004  # to decode an image; Pillow then spends most of the time without the interpreter's lock
 CORES = min(8, os.cpu_count() or 1)  # for a job that has the machine to itself; each may hold a whole image
 
@@ -115,6 +117,15 @@ def decode(items: Sequence[Item], to: Preprocessing, cores: int = 1) -> Iterator
         return
     with ThreadPoolExecutor(threads) as pool:
         yield from pool.map(one, items)
+
+
+def guess_kind(sample: Iterable[Item]) -> Kind:
+    """Tells gait from photos by a majority of the readable items."""
+    votes = []
+    for item in sample:
+        with contextlib.suppress(BadInput):
+            votes.append(item.looks_like_gait())
+    return "gei" if 2 * sum(votes) > len(votes) else "photo"
 
 
 def as_list(inputs: Input | Iterable[Input]) -> Iterable[Input]:

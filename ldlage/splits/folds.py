@@ -8,13 +8,12 @@ from typing import Any
 import pandas as pd
 
 from ldlage import console
-from ldlage.commands import audit
 from ldlage.config import HoldoutConfig
 from ldlage.data.dataset import Dataset, digest
 from ldlage.data.subjects import shuffled
 from ldlage.errors import UserError
 from ldlage.io import storage
-from ldlage.splits import assignment
+from ldlage.splits import assignment, audit
 from ldlage.splits.holdout import by_role
 from ldlage.splits.population import stratify
 
@@ -102,8 +101,8 @@ def _leakage(rows: pd.DataFrame, table: str, allowed: bool) -> str | None:
     found = audit.examine(rows.rename(columns={"source": "file"}))
     if not found.leaks:
         return None
-    subjects, images = len(found.subjects_on_two_sides), len(found.images_on_two_sides)
-    copies = console.plural(images, "identical image")
+    subjects, images = len(found.subjects_on_two_sides), len(found.images_on_two_sides + found.near_copies_on_two_sides)
+    copies = console.plural(images, "copied image")
     leakage = f"{subjects:,} of {found.subjects:,} subjects, and {copies}, are on two sides"
     if not allowed:
         raise UserError(

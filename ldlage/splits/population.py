@@ -122,9 +122,9 @@ def stratify(rows: pd.DataFrame, strata: Sequence[str]) -> list[Conflict]:
 
 
 def _units(rows: pd.DataFrame) -> np.ndarray:
-    """Numbers the subjects in order of ID. Those who share an image get one number, and so stay together."""
+    """Numbers the subjects in order of ID. Those who share an image, or near copies, get one number."""
     subjects = pd.factorize(rows["subject"], sort=True)[0]
-    images = rows["digest"] if "digest" in rows else rows["file"]
+    images = rows["copy_group"] if "copy_group" in rows else rows["file"]
     named = (images != "").to_numpy()
     first_owner = pd.Series(subjects[named]).groupby(images[named].to_numpy()).transform("min").to_numpy()
     count = subjects.max() + 1

@@ -14,6 +14,7 @@ from ldlage.config import DataConfig, HoldoutConfig
 from ldlage.data import sharding
 from ldlage.data.dataset import Dataset
 from ldlage.ingest import sides
+from ldlage.io import lease
 from ldlage.splits.holdout import roles
 
 pytestmark = pytest.mark.usefixtures("ray_session")
@@ -81,6 +82,18 @@ def test_nothing_is_overwritten_and_the_same_command_is_harmless(tmp_path):
     assert len(rows_of(tmp_path / "dataset")) == 12
 
 
+def test_two_commands_do_not_prepare_one_folder_and_none_leaves_a_lease(tmp_path, monkeypatch):
+    monkeypatch.setattr(lease, "BEAT_SECONDS", 0.05)
+    source, out = people(tmp_path / "source", 4, {"0.png": b"junk"}), tmp_path / "dataset"
+    with lease.hold(str(out)), pytest.raises(UserError, match="Another command is working"):
+        ldlage.prepare(source, out)
+    with pytest.raises(UserError, match="--skip-bad"):
+        ldlage.prepare(source, out)
+    assert not (out / ".lease").exists()
+    ldlage.prepare(source, out, skip_bad=True)
+    assert not (out / ".lease").exists()
+
+
 def test_a_data_set_may_lie_within_its_source(tmp_path):
     assert ldlage.prepare(people(tmp_path), tmp_path / "dataset") == ldlage.prepare(tmp_path, tmp_path / "dataset")
 
@@ -118,19 +131,20 @@ def test_no_subject_or_image_has_two_roles_whatever_the_row_order(seed, count):
     rng = np.random.default_rng(seed)
     subjects = pd.Series(np.arange(count).repeat(rng.integers(1, 5, count)).astype(str))
     index = pd.DataFrame({"subject": subjects, "digest": rng.integers(0, 40 * count, len(subjects)).astype(str)})
+    index["copy_group"] = (index["digest"].astype(int) // 2 * 2).astype(str)
     index["side"] = sides.by_seed(subjects, DataConfig(seed=seed))
     assert index["subject"][index["side"] == "test"].nunique() == round(count / 4)
     assert sides.by_seed(subjects[::-1], DataConfig(seed=seed)).sort_index().equals(index["side"])
 
     index["role"] = roles(index, HoldoutConfig(seed=seed))
     used = index[index["role"] != "unused"].replace({"role": {"repeats": "calibration"}})
-    assert used.groupby("subject")["role"].nunique().max() == used.groupby("digest")["role"].nunique().max() == 1
+    assert used.groupby("subject")["role"].nunique().max() == used.groupby("copy_group")["role"].nunique().max() == 1
     assert index["subject"][index["role"] == "calibration"].is_unique
     assert (index["role"] == "test").equals(index["side"] == "test")
 
 
 def test_the_default_shares_are_55_5_15_25():
     index = pd.DataFrame({"subject": map(str, range(2000)), "digest": map(str, range(2000))})
-    index["side"] = sides.by_seed(index["subject"], DataConfig())
+    index = index.assign(side=sides.by_seed(index["subject"], DataConfig()), copy_group=index["digest"])
     shares = roles(index, HoldoutConfig()).value_counts(normalize=True).to_dict()
     assert shares == {"train": 0.55, "validation": 0.05, "calibration": 0.15, "test": 0.25}
