@@ -1,4 +1,4 @@
-# A cluster that stays up for `ldlage submit`. Its workers scale from zero. Set `image` to where you pushed it.
+# A cluster that stays up for `ldlage submit`. Its workers scale from zero. Set REGISTRY.
 apiVersion: ray.io/v1
 kind: RayCluster
 metadata:
@@ -13,9 +13,10 @@ spec:
     rayStartParams: {num-cpus: "0"}  # the head runs only drivers
     template:
       spec:
+        imagePullSecrets: [{name: ldlage-registry}]
         containers:
           - name: head
-            image: ldlage:0.1.0
+            image: REGISTRY/ldlage:0.1.0
             envFrom:
               - secretRef: {name: ldlage-storage}
             resources:
@@ -29,9 +30,10 @@ spec:
       rayStartParams: {}
       template:
         spec:
+          imagePullSecrets: [{name: ldlage-registry}]
           containers:
             - name: worker
-              image: ldlage:0.1.0
+              image: REGISTRY/ldlage:0.1.0
               envFrom:
                 - secretRef: {name: ldlage-storage}
               resources:
@@ -44,9 +46,10 @@ spec:
       rayStartParams: {}
       template:
         spec:
+          imagePullSecrets: [{name: ldlage-registry}]
           containers:
             - name: worker
-              image: ldlage:0.1.0
+              image: REGISTRY/ldlage:0.1.0
               envFrom:
                 - secretRef: {name: ldlage-storage}
               resources:

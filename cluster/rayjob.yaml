@@ -1,12 +1,22 @@
-# One sweep on a cluster of its own, which ends with it. Set `image`, and the two URLs.
+# One sweep on a cluster of its own, which ends with it. Set REGISTRY and the two URLs.
 apiVersion: ray.io/v1
 kind: RayJob
 metadata:
   name: ldlage-sweep
 spec:
-  entrypoint: ldlage tune s3://lab/data s3://lab/sweep train.device=gpu
+  entrypoint: ldlage tune s3://lab/ages/data s3://lab/ages/sweep train.device=gpu
   shutdownAfterJobFinishes: true
   backoffLimit: 1  # the same command resumes
+  submitterPodTemplate:  # KubeRay's own takes the head's image, but not the secret that pulls it
+    spec:
+      restartPolicy: Never
+      imagePullSecrets: [{name: ldlage-registry}]
+      containers:
+        - name: submitter
+          image: REGISTRY/ldlage:0.1.0
+          resources:
+            requests: {cpu: 500m, memory: 512Mi}
+            limits: {cpu: "1", memory: 1Gi}
   rayClusterSpec:
     rayVersion: "2.61.0"
     authOptions: {mode: token}
@@ -17,9 +27,10 @@ spec:
       rayStartParams: {num-cpus: "0"}  # the head runs only drivers
       template:
         spec:
+          imagePullSecrets: [{name: ldlage-registry}]
           containers:
             - name: head
-              image: ldlage:0.1.0
+              image: REGISTRY/ldlage:0.1.0
               envFrom:
                 - secretRef: {name: ldlage-storage}
               resources:
@@ -33,9 +44,10 @@ spec:
         rayStartParams: {}
         template:
           spec:
+            imagePullSecrets: [{name: ldlage-registry}]
             containers:
               - name: worker
-                image: ldlage:0.1.0
+                image: REGISTRY/ldlage:0.1.0
                 envFrom:
                   - secretRef: {name: ldlage-storage}
                 resources:

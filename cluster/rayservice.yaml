@@ -1,4 +1,4 @@
-# The application of `ldlage serve`. Set `image` and `model`; to roll a model out, change `model` and apply again.
+# The application of `ldlage serve`. Set REGISTRY and `model`; to roll a model out, change `model` and apply again.
 apiVersion: ray.io/v1
 kind: RayService
 metadata:
@@ -10,7 +10,7 @@ spec:
     applications:
       - name: ldlage
         import_path: ldlage.runtime.serve:build
-        args: {model: s3://lab/sweep, gpu: false, min_replicas: 2, max_replicas: 8}
+        args: {model: s3://lab/ages/sweep, gpu: false, min_replicas: 2, max_replicas: 8}
   rayClusterConfig:
     rayVersion: "2.61.0"
     authOptions: {mode: token}
@@ -21,9 +21,10 @@ spec:
       rayStartParams: {num-cpus: "0"}  # the head runs no replica
       template:
         spec:
+          imagePullSecrets: [{name: ldlage-registry}]
           containers:
             - name: head
-              image: ldlage:0.1.0
+              image: REGISTRY/ldlage:0.1.0
               envFrom:
                 - secretRef: {name: ldlage-storage}
               env:
@@ -32,7 +33,9 @@ spec:
                     secretKeyRef: {name: ldlage-api, key: key}
                 - {name: RAY_SERVE_THROUGHPUT_OPTIMIZED, value: "1"}
                 - {name: RAY_SERVE_ENABLE_HA_PROXY, value: "1"}
-              ports:
+              ports:  # once it lists any, the head's service has only these
+                - {name: gcs-server, containerPort: 6379}
+                - {name: dashboard, containerPort: 8265}  # the operator deploys the application through it
                 - {name: serve, containerPort: 8000}
               resources:
                 requests: {cpu: "2", memory: 8Gi}
@@ -45,9 +48,10 @@ spec:
         rayStartParams: {}
         template:
           spec:
+            imagePullSecrets: [{name: ldlage-registry}]
             containers:
               - name: worker
-                image: ldlage:0.1.0
+                image: REGISTRY/ldlage:0.1.0
                 envFrom:
                   - secretRef: {name: ldlage-storage}
                 env:
