@@ -196,9 +196,11 @@ def test_the_image_tracks_runs_and_shows_a_pod_only_its_own_gpus():
         ("typer", "0.17.5"),  # does not notice a missing argument
         ("opencv-python-headless", "4.10.0.82"),  # does not import beside NumPy 2
         ("s3fs", "0.4.2"),  # pip would go back to it to keep the newest boto3
+        ("onnxscript", "0.5.7"),  # torch 2.11 cannot export with it
     ],
 )
 def test_releases_that_do_not_work_are_ruled_out(package, version):
-    lines = [*PROJECT["dependencies"], *PROJECT["optional-dependencies"]["s3"]]
+    extras = PROJECT["optional-dependencies"]
+    lines = [*PROJECT["dependencies"], *extras["s3"], *extras["onnx"]]
     (requirement,) = (each for each in map(Requirement, lines) if each.name == package)
     assert version not in requirement.specifier
