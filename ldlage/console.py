@@ -10,6 +10,8 @@ from typing import TypeVar
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
+from ldlage.errors import cancellation, printable
+
 Result = TypeVar("Result")
 LOG_LINE_SECONDS = 15  # between progress lines, where there is no terminal to redraw
 
@@ -17,7 +19,7 @@ _console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft
 
 
 def info(message: str) -> None:
-    _console.print(message)
+    _console.print(printable(message))
 
 
 def overheard(job: Callable[[], Result]) -> tuple[Result, str]:
@@ -28,7 +30,7 @@ def overheard(job: Callable[[], Result]) -> tuple[Result, str]:
 
 
 def plural(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
 def duration(seconds: float) -> str:
@@ -37,7 +39,7 @@ def duration(seconds: float) -> str:
 
 @contextmanager
 def without_logging() -> Iterator[None]:
-    """Around a library that logs its own routine. Errors still pass."""
+    """Silences a library that logs its own routine. Errors still pass."""
     before = logging.root.manager.disable
     logging.disable(max(before, logging.WARNING))
     try:
@@ -48,14 +50,20 @@ def without_logging() -> Iterator[None]:
 
 @contextmanager
 def progress(title: str) -> Iterator[Callable[[float, str], None]]:
-    """Gives `show(share_done, text)`: a live bar on a terminal, an occasional line in a log."""
+    """Gives `show(share_done, text)`: a live bar on a terminal, an occasional line in a log.
+
+    `show` raises if the command has been cancelled, which ends the work that it reports on.
+    """
+    command = cancellation.get()  # now, because `show` may be called from another thread
+    command.check()
     columns = TextColumn(title), BarColumn(bar_width=12), TextColumn("{task.description}", markup=False)
     with Progress(*columns, console=_console, transient=True, disable=not _console.is_terminal) as bar:
         task, logged = bar.add_task("starting", total=1), time.monotonic()
 
         def show(done: float, text: str) -> None:
             nonlocal logged
-            bar.update(task, completed=done, description=text)
+            command.check()
+            bar.update(task, completed=done, description=printable(text))
             if bar.disable and time.monotonic() - logged > LOG_LINE_SECONDS:
                 logged = time.monotonic()
                 info(f"{title} {done:4.0%}  {text}")

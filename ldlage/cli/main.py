@@ -6,7 +6,8 @@ import sys
 import typer
 
 import ldlage
-from ldlage.cli import data_commands, serving_commands, training_commands
+from ldlage.cli import data_commands, serving_commands, stdout, training_commands
+from ldlage.errors import printable
 from ldlage.runtime import environment
 
 app = typer.Typer(
@@ -24,7 +25,10 @@ for commands in (data_commands, training_commands, serving_commands):
 def main() -> None:
     os.environ.update(environment.for_torch())
     try:
-        app()
+        with stdout.guarded():
+            app()
     except ldlage.UserError as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)  # 1 is for a finding: leakage, or an input without an age
+    except SystemExit as end:
+        sys.exit(printable(end.code) if isinstance(end.code, str) else end.code)

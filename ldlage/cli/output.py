@@ -12,8 +12,7 @@ if TYPE_CHECKING:
 def print_metrics(metrics: dict[str, Any]) -> None:
     raw = "raw_" if metrics["coverage"] is None else ""
     folds = {fold["name"]: fold for fold in metrics.get("folds", [])}
-    images = f"{metrics['n']:,} {'synthetic ' * metrics['synthetic']}test images"
-    print(f"\nOn {images}{f', mean of {len(folds)} folds' if folds else ''}:")
+    print(f"\nOn {_test_images(metrics)}{f', mean of {len(folds)} folds' if folds else ''}:")
     promise = f"{metrics['level'] * 100:g}%"
     covered = f"In raw {promise} range" if raw else f"In {promise} interval"
     tables = {"Fold": folds, "Stratum": metrics.get("by_stratum", {}), "Age": metrics["by_age"] | {"All": metrics}}
@@ -49,8 +48,9 @@ def print_sweep(metrics: dict[str, Any]) -> None:
 def print_methods(metrics: dict[str, Any]) -> None:
     methods, published = metrics["methods"], metrics["published"] or {}
     width = 1 + max(len(method["title"]) for method in methods.values())
-    print(f"\nOn {metrics['n']:,} {'synthetic ' * metrics['synthetic']}test images:")
-    print(f"  {'Method':<{width}}{'MAE':>7}{'CS(1)':>8}{'CS(5)':>8}{'CS(10)':>8}{'  Published MAE' * bool(published)}")
+    print(f"\nOn {_test_images(metrics)}:")
+    header = f"  {'Method':<{width}}{'MAE':>7}{'CS(1)':>8}{'CS(5)':>8}{'CS(10)':>8}"
+    print(f"{header}  Published MAE" if published else header)
     for name, method in methods.items():
         figures = "{mae:>7.2f}{cs1:>8.1%}{cs5:>8.1%}{cs10:>8.1%}".format(**method) if "mae" in method else "  diverged"
         print(f"  {method['title']:<{width}}{figures}" + (f"{published[name]['mae']:>15.2f}" if published else ""))
@@ -106,3 +106,7 @@ def print_places(folder: str, **places: str) -> None:
     print()
     for title, name in places.items():
         print(f"{title}: {storage.join(folder, name)}")
+
+
+def _test_images(metrics: dict[str, Any]) -> str:
+    return f"{metrics['n']:,} {'synthetic test' if metrics['synthetic'] else 'test'} images"

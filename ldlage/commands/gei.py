@@ -9,7 +9,7 @@ from ldlage.io import destination, storage
 
 
 def gei(frames: Input, out: storage.PathLike | None = None, *, overwrite: bool = False) -> silhouettes.Gait:
-    """The gait energy image of one walk: a folder of frames, an animated GIF, or a stack (an array or .npy file)."""
+    """Returns the gait energy image of one walk: a folder of frames, an animated GIF, an array or an .npy stack."""
     item, *others = expand(frames, walks=True)
     name = frames if isinstance(frames, str | os.PathLike) else "these frames"
     if others:

@@ -41,6 +41,8 @@ def synth(
 
 @dataclass(frozen=True)
 class DrawWalkers:
+    """Writes the images of the walkers with some numbers, and returns their labels."""
+
     out: str
     seed: int
     silhouettes: bool

@@ -10,7 +10,7 @@ import pandas as pd
 from ldlage import console
 from ldlage.data.dataset import Dataset, image_digest
 from ldlage.errors import BadInput
-from ldlage.images import inputs, near_copies, pixels
+from ldlage.images import formats, inputs, near_copies, pixels
 from ldlage.io import storage
 
 
@@ -32,7 +32,7 @@ def of_files(root: str, names: Sequence[str]) -> pd.DataFrame:
     def describe(url: str) -> tuple[str | None, bytes | None]:
         digest = signature = None
         with contextlib.suppress(BadInput):
-            image = pixels.flatten(pixels.open_image(storage.read(url, pixels.MAX_FILE_BYTES)), color=True)
+            image = formats.flatten(formats.open_image(storage.read(url, formats.MAX_FILE_BYTES)), color=True)
             digest = image_digest(np.asarray(image))
             if are_photos:
                 signature = near_copies.signature(pixels.fit(image, pixels.Preprocessing.of("photo")))

@@ -25,16 +25,22 @@ COLUMNS = ("source", "subject", "age", "side", "digest", "pixels")  # and one fo
 
 
 class Shard(BaseModel):
+    """The manifest's entry for one Parquet file."""
+
     file: str
     rows: int
     digest: str  # of every column but the pixels, for which the `digest` column and Parquet's checksums vouch
 
 
 class Synthetic(BaseModel):
+    """Marks data that `ldlage synth` drew."""
+
     best_possible_mae: float
 
 
 class Manifest(BaseModel):
+    """What a data set holds, as stored in manifest.json."""
+
     format_version: int = FORMAT_VERSION
     fingerprint: str
     layout: str
@@ -55,6 +61,8 @@ class Manifest(BaseModel):
 
 @dataclass(frozen=True)
 class Dataset:
+    """Reads a prepared data set, and checks each shard against the manifest."""
+
     url: str
     manifest: Manifest
 
@@ -76,12 +84,12 @@ class Dataset:
         return index.assign(copy_group=copy_groups(index["digest"], self.manifest.near_copies))
 
     def pixels(self, rows: pd.DataFrame) -> Iterator[np.ndarray]:
-        """(n, H, W, C) for some rows of the index, in its order, a shard at a time."""
+        """Yields (n, H, W, C) uint8 for some rows of the index, in its order, a shard at a time."""
         for number, places in rows.groupby("shard")["place"]:
             yield as_images(self.read(int(number))["pixels"], self.manifest.preprocessing)[places]
 
     def stack(self, rows: pd.DataFrame) -> np.ndarray:
-        """`pixels`, as one array."""
+        """Returns the pixels of some rows of the index as one array, (N, H, W, C)."""
         images, at = np.empty((len(rows), *self.manifest.preprocessing.shape), np.uint8), 0
         for part in self.pixels(rows):
             images[at : at + len(part)] = part
@@ -89,20 +97,20 @@ class Dataset:
         return images
 
     def count(self, rows: pd.DataFrame) -> str:
-        """In words, which say if they are synthetic."""
+        """Says how many images these rows are, and whether they are synthetic."""
         return console.plural(len(rows), "synthetic image" if self.manifest.synthetic else "image")
 
     def size_of(self, rows: pd.DataFrame) -> int:
-        """Bytes of their pixels."""
+        """Returns the bytes that the pixels of these rows take."""
         return len(rows) * math.prod(self.manifest.preprocessing.shape)
 
     def named_pixels(self, number: int) -> list[tuple[str, np.ndarray]]:
-        """Each row of a shard, by its `source`."""
+        """Returns the `source` and the (H, W, C) pixels of each row of a shard."""
         table = self.read(number)
         return [*zip(table["source"].to_pylist(), as_images(table["pixels"], self.manifest.preprocessing), strict=True)]
 
     def require_images(self, wanted: Preprocessing) -> None:
-        """As a model takes them."""
+        """Refuses a data set whose images are not of the kind, size and colour that a model takes."""
         if self.manifest.preprocessing != wanted:
             raise UserError(
                 f"The model takes {wanted}, and {self.url} holds {self.manifest.preprocessing}. Prepare it with "
@@ -111,7 +119,7 @@ class Dataset:
             )
 
     def take(self, rows: pa.Table) -> pa.Table:
-        """`pixels` and `age` at each `place` of one `shard`."""
+        """Returns `pixels` and `age` at each `place` of one `shard`."""
         return self.read(rows["shard"][0].as_py()).select(["pixels", "age"]).take(rows["place"])
 
     def read(self, number: int) -> pa.Table:
@@ -146,11 +154,13 @@ def copy_groups(digests: pd.Series, near_copies: dict[str, str] | None) -> pd.Se
 
 
 def as_column(images: np.ndarray) -> pa.Array:
+    """Views (N, H, W, C) uint8 as an Arrow column of N binary values."""
     kind = pa.binary(int(np.prod(images.shape[1:])))
     return pa.Array.from_buffers(kind, len(images), [None, pa.py_buffer(np.ascontiguousarray(images))])
 
 
 def as_images(column: pa.ChunkedArray, preprocessing: Preprocessing) -> np.ndarray:
+    """Views a shard's `pixels` column as (N, H, W, C) uint8."""
     array = column.combine_chunks()
     width = array.type.byte_width
     flat = np.frombuffer(array.buffers()[1], np.uint8, len(array) * width, array.offset * width)

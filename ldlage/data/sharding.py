@@ -11,7 +11,7 @@ from ldlage.data import dataset
 from ldlage.images import near_copies
 from ldlage.images.inputs import Item, decode
 from ldlage.images.pixels import Preprocessing
-from ldlage.io import storage
+from ldlage.io import filesystems, storage
 
 SHARD_BYTES = 24 << 20  # of pixels, before compression
 MAX_WALKS_PER_SHARD = 128  # a walk costs as much as fifty images
@@ -27,21 +27,22 @@ def shard_file(number: int) -> str:
 
 
 def item(root: str, source: str, frames: Sequence[str] | None) -> Item:
+    """Returns the image or walk of one catalogue row."""
     return Item(source, [storage.join(root, name) for name in frames] if frames else storage.join(root, source))
 
 
 @dataclass(frozen=True)
 class WriteShard:
-    """Takes one shard's rows; answers with each row's digest and signature, or what is wrong with it."""
+    """Decodes and writes one shard, and returns each row's digest and signature, or what is wrong with it."""
 
     root: str
     preprocessing: Preprocessing
-    folder: str | None  # None only looks
+    folder: str | None  # None decodes without writing
     job: str
     cores: int
 
     def __call__(self, rows: pa.Table) -> pa.Table:
-        storage.begin_job(self.job)
+        filesystems.begin_job(self.job)
         images = np.empty((len(rows), *self.preprocessing.shape), np.uint8)
         items = [item(self.root, row["source"], row["frames"]) for row in rows.select(["source", "frames"]).to_pylist()]
         digests: list[str | None] = [None] * len(rows)

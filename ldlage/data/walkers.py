@@ -22,12 +22,12 @@ SUBPIXEL_BITS = 4
 
 
 def scatter(age: ArrayLike) -> np.ndarray:
-    """Standard deviation of log(apparent age / age): about half a year at 6, and eight years at 40."""
+    """Returns the standard deviation of log(apparent age / age): about half a year at 6, and eight years at 40."""
     return np.interp(np.asarray(age, float), [12, 25], [0.09, 0.2])
 
 
 def best_possible_mae() -> float:
-    """The expected error of the posterior median of age, given the apparent age."""
+    """Returns the expected error of the posterior median of age, given the apparent age."""
     log_apparent = np.linspace(0, 5.5, 2000)[:, None]
     joint = PRIOR * np.exp(-0.5 * ((log_apparent - np.log(AGES)) / scatter(AGES)) ** 2) / scatter(AGES)
     error_of_each_answer = joint @ np.abs(AGES[:, None] - AGES) / joint.sum()
@@ -36,6 +36,8 @@ def best_possible_mae() -> float:
 
 @dataclass(frozen=True)
 class Walker:
+    """One synthetic person's age, build and way of walking."""
+
     age: int
     apparent_age: float
     female: bool
@@ -64,6 +66,7 @@ class Walker:
         )
 
     def by_age(self, curve: dict[float, float]) -> float:
+        """Reads a curve of age against some measure at this walker's apparent age."""
         return float(np.interp(self.apparent_age, list(curve), list(curve.values())))
 
     @property
@@ -72,7 +75,7 @@ class Walker:
 
 
 def film(walker: Walker, fps: float = 25, periods: float = 1.4) -> np.ndarray:
-    """(frames, 176, 144) masks of 0 and 255, from a camera that follows the walker."""
+    """Draws (frames, 176, 144) masks of 0 and 255, from a camera that follows the walker."""
     period = fps * walker.period_seconds
     parts = _pose(walker, walker.phase + np.arange(round(periods * period)) / period)
     ground = np.min([part.imag.min(axis=1) for part in parts], axis=0)[:, None]
@@ -89,7 +92,7 @@ def film(walker: Walker, fps: float = 25, periods: float = 1.4) -> np.ndarray:
 
 
 def _pose(walker: Walker, phase: np.ndarray) -> list[np.ndarray]:
-    """Outlines, each (frames, points), as complex numbers: forward + up * i from the hip, in statures."""
+    """Returns outlines, each (frames, points), as complex numbers: forward + up * i from the hip, in statures."""
     head = 1 / walker.by_age({1: 5.0, 3: 5.8, 10: 6.8, 14: 7.6, 20: 7.9})
     leg = walker.by_age({1: 0.40, 6: 0.46, 14: 0.51, 20: 0.52})
     stoop = walker.by_age({1: -0.02, 16: 0.01, 40: 0.09, 65: 0.2, 120: 0.5})
@@ -134,7 +137,10 @@ def _leg(phase: np.ndarray, length: float, stride: float, girth: float) -> list[
 
 
 def _limb(root: np.ndarray, bones: list[tuple[float, np.ndarray]], radii: list[int], girth: float) -> np.ndarray:
-    """Bones are (length, angle forward of straight down); radii are at the joints, in thousandths of a stature."""
+    """Returns the outline of a limb, (frames, points).
+
+    Bones are (length, angle forward of straight down); radii are at the joints, in thousandths of a stature.
+    """
     turns = np.hstack([np.exp(1j * angle) for _, angle in bones])
     joints = np.hstack([root, root - 1j * np.cumsum(turns * [length for length, _ in bones], axis=1)])
     across = (np.hstack([turns[:, :1], turns]) + np.hstack([turns, turns[:, -1:]])) / 2 * radii * girth / 1000

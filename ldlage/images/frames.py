@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image, ImageSequence
 
 from ldlage.errors import BadInput
-from ldlage.images import pixels, silhouettes
+from ldlage.images import arrays, formats, silhouettes
 from ldlage.io import storage
 
 DIGITS = re.compile(r"\d+")
@@ -18,23 +18,24 @@ Frames = Iterator[tuple[float, np.ndarray]]  # each with its time
 
 
 def is_walk(urls: Sequence[str]) -> bool:
-    """Whether a folder's files are numbered frames that show silhouettes."""
-    frames = [url for _, url in _numbered(urls)]
+    """Tells whether a folder's files are numbered frames that show silhouettes."""
+    frames = [url for _, url in numbered(urls)]
     return len(frames) > 1 and 2 * len(frames) > len(urls) and are_masks(frames)
 
 
 def as_grey(frame: str | bytes | np.ndarray) -> np.ndarray:
+    """Returns a frame, given as a URL, a file's bytes or an array, as (H, W) uint8."""
     if isinstance(frame, str):
-        frame = storage.read(frame, pixels.MAX_FILE_BYTES)
+        frame = storage.read(frame, formats.MAX_FILE_BYTES)
     if isinstance(frame, bytes):
-        return np.asarray(pixels.flatten(pixels.open_image(frame)))
-    if frame.dtype == np.uint8 and frame.ndim == 2 and 0 < frame.size <= pixels.MAX_PIXELS:
+        return np.asarray(formats.flatten(formats.open_image(frame)))
+    if frame.dtype == np.uint8 and frame.ndim == 2 and 0 < frame.size <= formats.MAX_PIXELS:
         return frame
-    return np.asarray(pixels.flatten(pixels.from_array(frame)))
+    return np.asarray(formats.flatten(arrays.to_image(frame)))
 
 
 def are_masks(frames: Sequence[str] | np.ndarray) -> bool:
-    """By a few frames. Blank and unreadable ones say nothing either way."""
+    """Tells by a few frames whether they are silhouettes. Blank and unreadable ones say nothing either way."""
     votes = []
     for frame in frames[:: max(1, len(frames) // 5)]:
         try:
@@ -56,18 +57,19 @@ def only_masks(frames: Frames) -> Frames:
         raise BadInput("its frames are not two-valued silhouettes")
 
 
-def _numbered(urls: Sequence[str]) -> list[tuple[list[int], str]]:
-    """The largest family of names that differ only in their digits, in numeric order."""
+def numbered(urls: Sequence[str]) -> list[tuple[list[int], str]]:
+    """Returns the largest family of names that differ only in their digits, in order, each with its numbers."""
     families: dict[str, list[tuple[list[int], str]]] = {}
     for url in urls:
-        stem = posixpath.splitext(url if storage.is_local(url) else url.partition("::")[0])[0].rpartition("/")[2]
+        stem = posixpath.splitext(storage.basename(url))[0]
         families.setdefault(DIGITS.sub("0", stem), []).append(([int(n) for n in DIGITS.findall(stem)], url))
     largest = max(families.values(), key=len)
     return sorted(largest)
 
 
 def of_folder(urls: Sequence[str], grey: Callable[[str], np.ndarray]) -> Frames:
-    frames = _numbered(urls)
+    """Yields numbered files as frames, read by `grey`. A missing number is a gap in time."""
+    frames = numbered(urls)
     times = [numbers[-1] if numbers else 0 for numbers, _ in frames]
     times = [time - times[0] for time in times]
     if times[-1] > 2**53 or any(later <= earlier for earlier, later in itertools.pairwise(times)):
@@ -81,7 +83,7 @@ def of_folder(urls: Sequence[str], grey: Callable[[str], np.ndarray]) -> Frames:
 
 def of_animation(image: Image.Image) -> Frames:
     time = 0
-    with pixels.decoding():
+    with formats.decoding():
         for frame in ImageSequence.Iterator(image):
-            yield time, np.asarray(pixels.flatten(frame))
+            yield time, np.asarray(formats.flatten(frame))
             time += frame.info.get("duration") or 1  # encoders merge equal frames into one that lasts longer

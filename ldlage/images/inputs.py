@@ -4,6 +4,7 @@ import contextlib
 import io
 import os
 import time
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -11,13 +12,14 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
+from ldlage import console
 from ldlage.errors import BadInput, UserError
-from ldlage.images import pixels, silhouettes
-from ldlage.images.frames import Frames, are_masks, as_grey, is_walk, of_animation, of_folder, only_masks
+from ldlage.images import arrays, formats, pixels, silhouettes
+from ldlage.images.frames import Frames, are_masks, as_grey, is_walk, numbered, of_animation, of_folder, only_masks
 from ldlage.images.pixels import Kind, Preprocessing
-from ldlage.io import storage
+from ldlage.io import filesystems, storage
 
-SUFFIXES = pixels.SUFFIXES | {".npy"}
+SUFFIXES = formats.SUFFIXES | {".npy"}
 NPY_MAGIC = b"\x93NUMPY"
 KIND_SAMPLE = 15  # images that are looked at to tell gait from photos
 SLOW_SECONDS = 0.004  # to decode an image; Pillow then spends most of the time without the interpreter's lock
@@ -33,7 +35,7 @@ class Item:
 
     @property
     def url(self) -> str | None:
-        """Of its file, or of its first frame."""
+        """The URL of its file, or of its first frame; None for content in memory."""
         first = self.content[0] if isinstance(self.content, list) else self.content
         return first if isinstance(first, str) else None
 
@@ -42,20 +44,27 @@ class Item:
         return len(self.content) if isinstance(self.content, list) else 1
 
     def stated_pixels(self) -> int:
-        """Over all its frames, by their headers; 0 for one that will be refused unread. For content in memory."""
+        """Counts the pixels that the headers of content in memory state; 0 for what will be refused unread."""
         if isinstance(self.content, dict):
             return sum(Item(name, data).stated_pixels() for name, data in self.content.items())
         if not isinstance(self.content, bytes):
             return 0  # an array is no larger than the bytes that it came from
         try:
-            with pixels.decoding():
-                image = pixels.open_image(self.content)
+            with formats.decoding():
+                image = formats.open_image(self.content)
                 area = image.width * image.height
-                return area * min(getattr(image, "n_frames", 1), silhouettes.MAX_FRAMES) * (area <= pixels.MAX_PIXELS)
+                frames = getattr(image, "n_frames", 1) if formats.is_animation(image) else 1
+                return area * min(frames, silhouettes.MAX_FRAMES) if area <= formats.MAX_PIXELS else 0
         except BadInput:
             return 0
 
     def pixels(self, to: Preprocessing) -> np.ndarray:
+        """Returns (H, W, C) uint8, as a network takes it. A walk gives its GEI."""
+        if not to.color and isinstance(self.content, np.ndarray) and arrays.has_three_planes(self.content):
+            raise BadInput(
+                f"an array of shape {self.content.shape} could be one colour image or three grey ones: "
+                "give (H, W, 3) or (3, H, W, 1)"
+            )
         picture = self._open()
         if isinstance(picture, Image.Image):
             return pixels.fit(picture, to)
@@ -81,23 +90,24 @@ class Item:
             files = content
             return only_masks(of_folder([*files], lambda name: as_grey(files[name])))
         if isinstance(content, str):
-            content = storage.read(content, pixels.MAX_FILE_BYTES)
+            content = storage.read(content, formats.MAX_FILE_BYTES)
         if isinstance(content, bytes):
-            content = _load_array(content) if content.startswith(NPY_MAGIC) else pixels.open_image(content)
+            content = _load_array(content) if content.startswith(NPY_MAGIC) else formats.open_image(content)
         if isinstance(content, np.ndarray):
-            if not _is_stack(content):
-                return pixels.from_array(content)
+            if not arrays.is_stack(content):
+                return arrays.to_image(content)
             return only_masks((number, as_grey(frame)) for number, frame in enumerate(content))
-        with pixels.decoding():  # an MPO file is a phone's photo with previews
-            animated = getattr(content, "is_animated", False) and content.format != "MPO"
-        return only_masks(of_animation(content)) if animated else content
+        return only_masks(of_animation(content)) if formats.is_animation(content) else content
 
 
 Input = storage.PathLike | bytes | np.ndarray | Image.Image
 
 
 def decode(items: Sequence[Item], to: Preprocessing, cores: int = 1) -> Iterator[np.ndarray | str]:
-    """Each one's pixels, or what is wrong with it. Threads pay for downloads and large images, and slow small ones."""
+    """Yields each item's (H, W, C) pixels, or what is wrong with it.
+
+    It uses threads for downloads and for large images. They would slow the decoding of small ones.
+    """
 
     def one(item: Item) -> np.ndarray | str:
         try:
@@ -133,8 +143,8 @@ def as_list(inputs: Input | Iterable[Input]) -> Iterable[Input]:
 
 
 def expand(inputs: Input | Iterable[Input], walks: bool) -> Iterator[Item]:
-    """A folder or a stack is its images, one by one; with `walks`, one that holds silhouettes is a single item."""
-    storage.begin_job(object())
+    """Yields an item for each image of a folder or stack. With `walks`, one that holds silhouettes is one item."""
+    filesystems.begin_job(object())
     for position, given in enumerate(as_list(inputs)):
         if isinstance(given, str | os.PathLike):
             yield from _expand_path(os.fspath(given), walks)
@@ -149,6 +159,7 @@ def expand(inputs: Input | Iterable[Input], walks: bool) -> Iterator[Item]:
 
 
 def expand_file(source: str, data: bytes, walks: bool) -> Iterator[Item]:
+    """Yields the items in a file's bytes: one, or those of an .npy stack."""
     try:
         array = _load_array(data) if data.startswith(NPY_MAGIC) else None
     except BadInput:
@@ -157,8 +168,10 @@ def expand_file(source: str, data: bytes, walks: bool) -> Iterator[Item]:
 
 
 def _expand_array(source: str, array: np.ndarray, walks: bool) -> Iterator[Item]:
-    if _is_stack(array) and not (walks and are_masks(array)):
-        yield from (Item(f"{source}[{n}]" if source else str(n), image) for n, image in enumerate(array))
+    three_geis = walks and arrays.has_three_planes(array)  # a GEI has no colour
+    if three_geis or (arrays.is_stack(array) and not (walks and are_masks(array))):
+        for number, image in enumerate(array):
+            yield Item(f"{source}[{number}]" if source else str(number), arrays.channels_last(image))
     else:
         yield Item(source or "0", array)
 
@@ -169,24 +182,41 @@ def _expand_path(source: str, walks: bool) -> Iterator[Item]:
         source = url = f"zip://::{url}"
     if storage.suffix(url) == ".npy":
         try:
-            yield from expand_file(source, storage.read(url, pixels.MAX_FILE_BYTES), walks)
+            yield from expand_file(source, storage.read(url, formats.MAX_FILE_BYTES), walks)
         except BadInput:
             yield Item(source, url)
     elif storage.is_folder(url):
-        folders = by_folder(images(storage.files(url)))
-        if not folders:
-            raise UserError(f"{source} holds no images.")
-        for folder, names in folders.items():
-            urls = [storage.join(url, name) for name in names]
-            if walks and is_walk(urls):
-                yield Item(storage.join(source, folder) if folder else source, urls)
-            else:
-                yield from (Item(storage.join(source, name), file) for name, file in zip(names, urls, strict=True))
+        yield from _expand_folder(source, url, walks)
     else:
         yield Item(source, url)
 
 
+def _expand_folder(source: str, url: str, walks: bool) -> Iterator[Item]:
+    """Yields a folder's images and walks, and then says how many of its files were neither."""
+    files = storage.files(url)
+    readable = images(files)
+    suffixes = Counter(storage.suffix(name) or "without a suffix" for name in sorted({*files} - {*readable}))
+    others = ", ".join(f"{count:,} {suffix}" for suffix, count in suffixes.most_common(5))
+    if not readable:
+        raise UserError(f"{source} holds no images{f', only other files ({others})' if others else ''}.")
+    strays = 0
+    for folder, names in by_folder(readable).items():
+        urls = [storage.join(url, name) for name in names]
+        if walks and is_walk(urls):
+            strays += len(urls) - len(numbered(urls))
+            yield Item(storage.join(source, folder) if folder else source, urls)
+        else:
+            yield from (Item(storage.join(source, name), file) for name, file in zip(names, urls, strict=True))
+    if suffixes:
+        console.info(f"Left out of {source}: {console.plural(suffixes.total(), 'file')} in no image format ({others})")
+    if strays:
+        console.info(
+            f"Left out of {source}: {console.plural(strays, 'image')} not numbered like the frames of its walk"
+        )
+
+
 def images(names: Iterable[str]) -> list[str]:
+    """Returns the names that end in the suffix of an image or array."""
     return [name for name in names if name[name.rfind(".") :].lower() in SUFFIXES]
 
 
@@ -195,10 +225,6 @@ def by_folder(names: Iterable[str]) -> dict[str, list[str]]:
     for name in names:
         folders.setdefault(name.rpartition("/")[0], []).append(name)
     return folders
-
-
-def _is_stack(array: np.ndarray) -> bool:
-    return array.ndim == 4 or (array.ndim == 3 and array.shape[2] > 4)
 
 
 def _load_array(data: bytes) -> np.ndarray:

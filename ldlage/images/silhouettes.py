@@ -19,6 +19,8 @@ MIN_PHASES = 0.75  # share of a period that usable frames must show
 
 @dataclass(frozen=True)
 class Gait:
+    """A walk's GEI, and what it was made from."""
+
     image: np.ndarray  # (128, 88) uint8, facing left
     period: float  # frames in two steps
     frames: int  # how many were averaged
@@ -37,7 +39,7 @@ class Body:
 
 
 def gait_energy(frames: Iterable[tuple[float, np.ndarray]]) -> Gait:
-    """Takes (time, grey frame) pairs, in order. Time has any unit; a gap in it stands for missing frames."""
+    """Makes a GEI from (time, (H, W) frame) pairs, in order. Time has any unit; a gap stands for missing frames."""
     times, found = [], []
     for time, frame in frames:
         times.append(time)
@@ -65,7 +67,10 @@ def gait_energy(frames: Iterable[tuple[float, np.ndarray]]) -> Gait:
 
 
 def is_mask(frame: np.ndarray) -> bool:
-    """Soft edges make up to a fifth of a small silhouette mid-grey; moving limbs, two fifths or more of a GEI."""
+    """Tells a silhouette from a GEI or a photo, by its share of mid-grey.
+
+    Soft edges make up to a fifth of a small silhouette mid-grey; moving limbs, two fifths or more of a GEI.
+    """
     lit = frame[frame > 0.2 * frame.max()]
     return not lit.size or bool(np.mean(lit < 0.8 * frame.max()) < 0.3)
 
@@ -98,7 +103,7 @@ def _find_body(frame: np.ndarray) -> Body | None:
 
 
 def _without_specks(mask: np.ndarray) -> np.ndarray:
-    """The largest blob, with sizeable ones close by: segmentation often parts the head or a foot from the trunk."""
+    """Keeps the largest blob, and sizeable ones close by: segmentation often parts a head or foot from the trunk."""
     blobs, labels = cv2.connectedComponents(mask)
     if blobs == 2:
         return mask
@@ -111,7 +116,7 @@ def _without_specks(mask: np.ndarray) -> np.ndarray:
 
 
 def _whole_bodies(found: list[Body | None]) -> dict[int, Body]:
-    """By frame number: the bodies that are in full view, and of a size with their neighbours."""
+    """Returns, by frame number, the bodies that are in full view and of a size with their neighbours."""
     bodies = {number: body for number, body in enumerate(found) if body and not body.cut_at_side}
     if not bodies:
         return {}
@@ -130,7 +135,7 @@ def _running_median(values: np.ndarray, reach: int) -> np.ndarray:
 
 
 def _travels_right(bodies: list[Body]) -> np.ndarray | None:
-    """For each frame, since a walker may turn back. None if the frames follow the walker."""
+    """Tells for each frame whether the walker moves right, as one may turn back. None if the camera follows them."""
     centre = np.array([body.centre for body in bodies])
     if np.ptp(centre) < 0.6 * bodies[0].height:
         return None
@@ -138,7 +143,7 @@ def _travels_right(bodies: list[Body]) -> np.ndarray | None:
 
 
 def _feet_push_left(images: np.ndarray, ticks: np.ndarray, period: float) -> bool:
-    """The foot on the ground slides backward under the body, by about 0.8 statures in a period."""
+    """Tells whether the planted foot slides left. It slides backward, by about 0.8 statures in a period."""
     soles = images[:, -3:].mean(axis=1, dtype=np.float32)
     lag = max(1, round(period / 15))
     later = np.searchsorted(ticks, ticks + lag).clip(max=len(ticks) - 1)
@@ -149,7 +154,10 @@ def _feet_push_left(images: np.ndarray, ticks: np.ndarray, period: float) -> boo
 
 
 def _period(images: np.ndarray, ticks: np.ndarray) -> float:
-    """From the side, left and right steps look alike: autocorrelation peaks first at one step, then at the period."""
+    """Returns the gait period, in ticks, of (N, 128, 88) silhouettes.
+
+    From the side, left and right steps look alike: autocorrelation peaks first at one step, then at the period.
+    """
     coarse = cv2.resize(images.reshape(-1, WIDTH), None, fx=0.25, fy=0.25, interpolation=cv2.INTER_AREA)
     motion = coarse.reshape(len(images), -1).astype(np.float32)
     motion -= motion.mean(axis=0)
@@ -170,7 +178,7 @@ def _period(images: np.ndarray, ticks: np.ndarray) -> float:
 
 
 def _peak(values: np.ndarray, start: int, stop: int) -> float | None:
-    """The first local maximum in a range that comes near the range's highest value, placed by a parabola."""
+    """Finds the first local maximum in a range that comes near the range's highest value, placed by a parabola."""
     for at in range(start, min(stop, len(values) - 1)):
         before, top, after = values[at - 1 : at + 2]
         if before < top >= after and top >= 0.6 * values[start:stop].max():
@@ -179,7 +187,7 @@ def _peak(values: np.ndarray, start: int, stop: int) -> float | None:
 
 
 def _whole_periods(ticks: np.ndarray, period: float) -> np.ndarray:
-    """A weight for each frame, over the best-filled run of whole periods. Every phase counts the same."""
+    """Weights each frame, over the best-filled run of whole periods. Every phase counts the same."""
     periods = int((ticks[-1] - ticks[0] + 1.5) // period)
     ends = np.searchsorted(ticks, ticks + round(periods * period))
     first = int(np.argmax(ends - np.arange(len(ticks))))

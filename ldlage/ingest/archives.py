@@ -6,25 +6,23 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from ldlage.errors import UserError
-from ldlage.images import inputs, pixels
-from ldlage.io import storage, tables
+from ldlage.images import formats, inputs
+from ldlage.io import filesystems, storage, tables
 
 TAR_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 
 
 @contextmanager
 def as_folder(source: str, scratch: str) -> Iterator[str]:
-    """A tar reads only from start to end, so it is copied once into a zip at `scratch`, a file's URL."""
-    storage.begin_job(object())
-    inner, _, archive = (
-        source.removeprefix("tar://").partition("::") if source.startswith("tar://") else ("", "", source)
-    )
+    """Gives a folder's URL. A tar reads only from start to end, so it is copied once into a zip file at `scratch`."""
+    filesystems.begin_job(object())
+    inner, archive = filesystems.split_archive(source) if source.startswith("tar://") else ("", source)
     if not storage.exists(archive):
         raise UserError(f"{archive} does not exist.")
     if archive.lower().endswith(TAR_SUFFIXES) and not storage.is_folder(archive):
         try:
             _repack(archive, scratch)
-            yield f"zip://{inner}::{scratch}"
+            yield f"zip://{inner.removeprefix('tar://')}::{scratch}"
         finally:
             storage.remove(scratch)
     elif storage.is_folder(source):
@@ -44,5 +42,6 @@ def _repack(archive: str, to: str) -> None:
     ):
         for member in tar:
             wanted = member.name.lower().endswith((*inputs.SUFFIXES, *tables.SUFFIXES, ".json"))
-            if wanted and member.isfile() and (file := tar.extractfile(member)):
-                zipped.writestr(member.name.removeprefix("./").lstrip("/"), file.read(pixels.MAX_FILE_BYTES + 1))
+            if member.isfile() and (file := tar.extractfile(member)):
+                data = file.read(formats.MAX_FILE_BYTES + 1) if wanted else b""  # its name is kept, to be counted
+                zipped.writestr(member.name.removeprefix("./").lstrip("/"), data)

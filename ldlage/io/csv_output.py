@@ -14,7 +14,7 @@ GUARD = re.compile(f"'(?:{FORMULA.pattern})")
 
 
 def to_csv(header: Sequence[str], rows: Iterable[Iterable[object]]) -> bytes:
-    """CSV in which users' text stays text: a spreadsheet would run a cell that starts like a formula."""
+    """Returns CSV in which users' text stays text: a spreadsheet would run a cell that starts like a formula."""
 
     def guarded(cell: object) -> object:
         return f"'{cell}" if isinstance(cell, str) and FORMULA.match(cell) else cell

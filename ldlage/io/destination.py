@@ -8,12 +8,13 @@ from ldlage.io import records, storage
 
 def write_new(url: str, data: bytes, overwrite: bool) -> None:
     """Writes a file that the user named, unless something else is already there."""
-    if not overwrite and storage.exists(url) and storage.read(url) != data:
+    if not overwrite and not storage.is_device(url) and storage.exists(url) and storage.read(url) != data:
         raise taken(url)
     storage.write(url, data)
 
 
 def taken(url: str) -> UserError:
+    """Returns the refusal for a file that is in the way."""
     return UserError(f"{url} exists. Name another file, or pass --overwrite.")
 
 

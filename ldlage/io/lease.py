@@ -1,10 +1,10 @@
 """One command at a time in a folder, on a disk or in a bucket.
 
 The holder rewrites a file every few seconds. Another command watches that file: if it changes, the folder is in use,
-and if it does not, the holder has died. No two clocks are compared.
+and if it does not, the holder has died. No two clocks are compared. A holder that was only suspended finds another name
+in the file, and is cancelled: it writes nothing more, and its next report of progress ends its workers.
 """
 
-import ctypes
 import itertools
 import threading
 import time
@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from ldlage import console
-from ldlage.errors import BadInput, UserError
+from ldlage.errors import BadInput, Cancellation, UserError, cancellation
 from ldlage.io import storage
 
 BEAT_SECONDS, SILENCE_SECONDS = 2, 12
@@ -21,11 +21,11 @@ BEAT_SECONDS, SILENCE_SECONDS = 2, 12
 
 @contextmanager
 def hold(folder: str) -> Iterator[None]:
+    """Keeps other commands out of `folder`, and clears away what a killed one left half-written there."""
     url, name = storage.join(folder, ".lease"), uuid.uuid4().hex.encode()
     while not storage.create(url, name):
         _outlast(folder, url)
-    ended, lost = threading.Event(), threading.Event()
-    holder = ctypes.c_ulong(threading.get_ident())
+    ended, command = threading.Event(), Cancellation()
 
     def renew() -> None:
         for beat in itertools.count():
@@ -33,20 +33,20 @@ def hold(folder: str) -> Iterator[None]:
                 return
             with suppress(UserError):  # if storage is away, the command itself will say so
                 if not (_read(url) or name).startswith(name):  # taken while this process was suspended
-                    lost.set()
-                    # Not a signal: that reaches only the main thread, and a background job ignores it.
-                    ctypes.pythonapi.PyThreadState_SetAsyncExc(holder, ctypes.py_object(KeyboardInterrupt))
+                    command.reason = f"Another command has taken over {folder}, so this one stops."
                     return
                 storage.write(url, b"%s %d" % (name, beat))
 
     (renewing := threading.Thread(target=renew, daemon=True)).start()
+    outer = cancellation.set(command)
     try:
+        storage.remove_partial_files(folder)
         yield
     finally:
+        cancellation.reset(outer)
         ended.set()
         renewing.join()
-        if lost.is_set():
-            raise UserError(f"Another command has taken over {folder}, so this one stops.") from None
+        command.check()  # whatever Ray has made of the first error; and the file is now the other command's
         storage.remove(url)
 
 

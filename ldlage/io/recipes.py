@@ -1,7 +1,9 @@
 """Settings from recipe files and from the command line's `key=value` words."""
 
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal
 
@@ -12,6 +14,8 @@ from ldlage.errors import UserError
 from ldlage.io import storage
 
 Recipes = storage.PathLike | Sequence[storage.PathLike] | None  # names or files; a later one beats an earlier one
+MAX_BYTES, MAX_DEPTH = 2**20, 20
+MIN_NODE_CHARACTERS = 10  # what a value counts toward MAX_BYTES besides its text
 
 
 def load_settings(config: Recipes, overrides: Overrides | None, sections: Collection[str]) -> Settings:
@@ -35,37 +39,86 @@ def recipe_names(config: Recipes) -> list[storage.PathLike]:
 
 
 def parse_overrides(words: Collection[str]) -> dict[str, Any]:
-    """`key=value` words from the command line."""
+    """Reads `key=value` words from the command line."""
     overrides = {}
     for word in words:
         key, equals, value = word.partition("=")
         if not equals:
             raise UserError(f"Expected a setting such as train.epochs=10, not {word!r}.")
-        overrides[key] = _parse(value, word) if value.startswith(("[", "{")) else value
+        overrides[key] = _parse(value, f"The value of {key}") if value.startswith(("[", "{")) else value
     return overrides
 
 
 def shipped(folder: Literal["configs", "jobs"]) -> dict[str, str]:
-    """Paths by name."""
+    """Returns the paths of the recipes or jobs that come with ldlage, by name."""
     package = Path(__file__).parents[1]  # the folder is inside it in a wheel, and beside it in a checkout
     found = package / folder if (package / folder).is_dir() else package.parent / folder
     return {path.stem: str(path) for path in sorted(found.glob("*.yaml"))}
 
 
 def read_named(folder: Literal["configs", "jobs"], name: storage.PathLike) -> Mapping[str, Any]:
-    """A shipped recipe or job, or the user's own file."""
+    """Reads a shipped recipe or job, or the user's own file."""
     url, noun = shipped(folder).get(str(name)) or storage.to_url(name), "recipe" if folder == "configs" else "job"
     if not storage.exists(url):
         raise UserError(f"No {noun} {name}. Name a YAML file, or one of: {', '.join(shipped(folder))}.")
-    content = _parse(storage.read(url, limit=2**20), url) or {}
+    content = _parse(storage.read(url, limit=MAX_BYTES), url) or {}
     if not isinstance(content, dict):
         raise UserError(f"{url} is no {noun}: it must hold keys and values, such as `train: {{epochs: 10}}`.")
+    _require_no_repeats(content, url)
     return content
 
 
+def _require_no_repeats(recipe: Mapping[str, Any], url: str) -> None:
+    """Refuses a setting that is given both as `train.epochs` and under `train`."""
+    counts = Counter(name for key, value in recipe.items() for name in flatten({key: value}))
+    if repeated := [name for name, count in counts.items() if count > 1]:
+        raise UserError(f"{url} gives {repeated[0]} twice. Remove one.")
+
+
 def _parse(text: str | bytes, origin: str) -> Any:
-    """Leaves every value as text for the schema to type: YAML's own rules read the view 045 as 37."""
     try:
-        return yaml.load(text, yaml.BaseLoader)
+        return yaml.load(text, _StrictLoader)
     except yaml.YAMLError as error:
         raise UserError(f"{origin} is not valid YAML: {error}") from error
+
+
+class _StrictLoader(yaml.BaseLoader):
+    """Refuses a key that is given twice, and a document that is too deep or, with its aliases written out, too large.
+
+    Every value stays text for the schema to type: YAML's own rules read the view 045 as 37.
+    """
+
+    def __init__(self, stream: str | bytes) -> None:
+        super().__init__(stream)
+        self._depth = self._characters = 0
+
+    def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node:
+        with self._deeper():
+            return super().compose_node(parent, index)
+
+    def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
+        self.constructed_objects.clear()  # so that each use of an alias is built, and counted, anew
+        self._characters += len(node.value) + MIN_NODE_CHARACTERS
+        if self._characters > MAX_BYTES:
+            raise yaml.YAMLError(f"with its aliases written out, it is past the limit of {MAX_BYTES >> 20} MB")
+        with self._deeper():
+            return super().construct_object(node, deep)
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        mapping = super().construct_mapping(node, deep)
+        lines: dict[str, int] = {}
+        for key, _ in node.value:
+            if key.value in lines:
+                raise yaml.YAMLError(
+                    f"{key.value} is given twice, on lines {lines[key.value]} and {key.start_mark.line + 1}"
+                )
+            lines[key.value] = key.start_mark.line + 1
+        return mapping
+
+    @contextmanager
+    def _deeper(self) -> Iterator[None]:
+        self._depth += 1
+        if self._depth > MAX_DEPTH:
+            raise yaml.YAMLError(f"it is nested past the limit of {MAX_DEPTH} levels")
+        yield
+        self._depth -= 1

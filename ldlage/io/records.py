@@ -23,7 +23,7 @@ def read_any(url: str) -> Any:
 
 
 def read(url: str, schema: type[Record], newest_version: int | None = None) -> Record:
-    """A JSON file of ours, checked against its schema and, if it has one, its format version."""
+    """Reads a JSON file of ours, and checks it against its schema and, if it has one, its format version."""
     stored = read_any(url)
     if newest_version is not None:
         check_version(stored, newest_version, url)

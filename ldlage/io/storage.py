@@ -3,126 +3,63 @@
 import os
 import posixpath
 import re
+import shutil
 import threading
-import time
 import uuid
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
-from functools import lru_cache, wraps
-from typing import IO, Any, Concatenate, ParamSpec, TypeVar
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from pathlib import Path
+from typing import IO
 
-import fsspec
 from fsspec import AbstractFileSystem
-from fsspec.implementations.local import LocalFileSystem
 from fsspec.implementations.zip import ZipFileSystem
 
-from ldlage.errors import BadInput, Unreachable, UserError
+from ldlage.errors import BadInput, UserError, cancellation
+from ldlage.io.filesystems import LOCAL, is_local, patient, reaching, split_archive
 
 PathLike = str | os.PathLike[str]
-Rest = ParamSpec("Rest")
-Result = TypeVar("Result")
 STRAY = re.compile(r"(^|/)(\.|~\$|__MACOSX/|@eaDir/|Thumbs\.db$|desktop\.ini$)", re.IGNORECASE)
 SMALL_FILE = 2**16
-EXTRAS = {"s3": "s3", "gs": "gcs", "gcs": "gcs"}
-OUTAGE_SECONDS = 120
 DOWNLOADS = 16  # at once in a process, from a bucket
 
-_LOCAL = LocalFileSystem()
 _in_an_archive = threading.Lock()  # its members share one position in one file
-_answered: set[str] = set()  # protocols
 
 
 def to_url(path: PathLike) -> str:
-    """The form of a user's path that means the same in every process: absolute, or a URL."""
+    """Returns the form of a user's path that means the same in every process: absolute, or a URL."""
     text = os.fspath(path).removeprefix("file://")
     if is_local(text):
         return os.path.abspath(os.path.expanduser(text))
     if re.search(r"://([^/:]*:(?!:)[^@]*|[^/]*)@|[?&](x-amz-|x-goog-|sig=|signature=|token=)", text, re.IGNORECASE):
         raise UserError("A URL holds credentials, which would reach logs. Give them in the environment instead.")
-    inner, chained, outer = text.partition("::")
-    return f"{inner}::{to_url(outer)}" if chained else text.rstrip("/")
-
-
-def is_local(url: str) -> bool:
-    return "://" not in url
+    inner, archive = split_archive(text)
+    return f"{inner}::{to_url(archive)}" if archive else text.rstrip("/")
 
 
 def in_bucket(url: str) -> bool:
-    """Each read then waits on a network, and several can wait at once."""
-    return not is_local(url) and "::" not in url
+    """Tells whether each read waits on a network, so that several can wait at once."""
+    return not is_local(url) and not split_archive(url)[1]
+
+
+def is_device(url: str) -> bool:
+    """Tells whether a path names a pipe or a device, such as /dev/stdout, which is written to and never replaced."""
+    return is_local(url) and os.path.exists(url) and not (os.path.isfile(url) or os.path.isdir(url))
 
 
 def join(url: str, *names: str) -> str:
-    inner, chained, outer = (url, "", "") if is_local(url) else url.partition("::")
-    return posixpath.join(inner, *names) + chained + outer
+    inner, archive = split_archive(url)
+    joined = posixpath.join(inner, *names)
+    return f"{joined}::{archive}" if archive else joined
+
+
+def basename(url: str) -> str:
+    return posixpath.basename(split_archive(url)[0])
 
 
 def suffix(url: str) -> str:
-    return posixpath.splitext(url if is_local(url) else url.partition("::")[0])[1].lower()
-
-
-def filesystem(url: str) -> tuple[AbstractFileSystem, str]:
-    if is_local(url):
-        return _LOCAL, url
-    inner, _, archive = url.partition("::")
-    protocol, _, path = inner.partition("://")
-    if protocol == "zip" and archive:
-        return _zip(archive), path.strip("/")
-    try:
-        return fsspec.url_to_fs(url, use_listings_cache=False)
-    except ImportError as error:
-        way_out = f"Install ldlage with its `{EXTRAS[protocol]}` extra." if protocol in EXTRAS else error
-        raise UserError(f"Cannot open {url}. {way_out}") from error
-
-
-@lru_cache(maxsize=2)
-def _zip(archive: str) -> ZipFileSystem:
-    """Opening reads the whole directory, so a process does it once. Members are small: so are the reads."""
-    fs, path = filesystem(archive)
-    return ZipFileSystem(fs.open(path, block_size=2**16))
-
-
-@lru_cache(maxsize=1)
-def begin_job(job: object) -> None:
-    """Forgets open archives when the job changes: one may have been replaced since this process last read it."""
-    _zip.cache_clear()
-
-
-@contextmanager
-def _reaching(verb: str, url: str) -> Iterator[tuple[Any, str]]:
-    """Each file system has exceptions of its own; users get one sentence for all of them."""
-    try:
-        yield filesystem(url)
-    except UserError:
-        raise
-    except FileNotFoundError as error:
-        raise BadInput(f"Cannot {verb} {url}: no such file, folder or bucket.") from error
-    except Exception as error:
-        lasting = isinstance(error, PermissionError) or is_local(url.rpartition("::")[2])
-        cause = getattr(error, "strerror", None) or error
-        raise (UserError if lasting else Unreachable)(f"Cannot {verb} {url}: {cause}") from error
-
-
-def _patient(access: Callable[Concatenate[str, Rest], Result]) -> Callable[Concatenate[str, Rest], Result]:
-    """Waits out an outage of storage that has answered before. A wrong address still fails at once."""
-
-    @wraps(access)
-    def retrying(url: str, /, *args: Rest.args, **options: Rest.kwargs) -> Result:
-        protocol, deadline = url.rpartition("://")[0], time.monotonic() + OUTAGE_SECONDS
-        while True:
-            try:
-                result = access(url, *args, **options)
-            except Unreachable:
-                if protocol not in _answered or time.monotonic() > deadline:
-                    raise
-                time.sleep(2)
-            else:
-                _answered.add(protocol)
-                return result
-
-    return retrying
+    return posixpath.splitext(basename(url))[1].lower()
 
 
 def exists(url: str) -> bool:
@@ -133,26 +70,26 @@ def is_folder(url: str) -> bool:
     return _type(url) == "directory"
 
 
-@_patient
+@patient
 def _type(url: str) -> str | None:
-    with _reaching("read", url) as (fs, path):
+    with reaching("read", url) as (fs, path):
         try:
             return fs.info(os.path.realpath(path) if is_local(url) else path)["type"]
         except (FileNotFoundError, NotADirectoryError):
             return None
 
 
-@_patient
+@patient
 def files(url: str) -> list[str]:
-    """Every file below a folder, by relative name, less hidden files and what file managers leave behind."""
-    with _reaching("list", url) as (fs, path):
+    """Lists every file below a folder by its relative name, less hidden files and what file managers leave behind."""
+    with reaching("list", url) as (fs, path):
         found = _walk(path) if is_local(url) else fs.find(path)
         names = (name.removeprefix(path).lstrip("/") for name in found if not name.endswith("/"))
         return sorted(name for name in names if name and not STRAY.search(name))
 
 
 def _walk(root: str) -> Iterator[str]:
-    """Unlike fsspec's walk, follows links to folders and looks up no file's size."""
+    """Lists files as fsspec's walk does, but follows links to folders and looks up no file's size."""
 
     def refuse(error: OSError) -> None:
         if not isinstance(error, FileNotFoundError):
@@ -164,9 +101,9 @@ def _walk(root: str) -> Iterator[str]:
         yield from (f"{folder}/{name}" for name in names)
 
 
-@_patient
+@patient
 def read(url: str, limit: int | None = None) -> bytes:
-    with _reaching("read", url) as (fs, path), _in_an_archive if isinstance(fs, ZipFileSystem) else nullcontext():
+    with reaching("read", url) as (fs, path), _in_an_archive if isinstance(fs, ZipFileSystem) else nullcontext():
         try:
             data = fs.cat_file(path) if limit is None else _read_up_to(fs, path, limit + 1)
         except (PermissionError, IsADirectoryError, KeyError, zipfile.BadZipFile, zlib.error) as error:
@@ -177,38 +114,61 @@ def read(url: str, limit: int | None = None) -> bytes:
 
 
 def _read_up_to(fs: AbstractFileSystem, path: str, size: int) -> bytes:
-    with open(path, "rb") if fs is _LOCAL else fs.open(path) as file:
+    with open(path, "rb") if fs is LOCAL else fs.open(path) as file:
         start = file.read(SMALL_FILE)  # asking for `size` at once would allocate that much for every image
         return start if len(start) < SMALL_FILE else start + file.read(size - SMALL_FILE)
 
 
 @contextmanager
 def stream(url: str, mode: str = "rb") -> Iterator[IO[bytes]]:
-    """For what is too large to hold, or is read only in part."""
-    with _reaching("read" if mode == "rb" else "write", url) as (fs, path):
+    """Opens a file that is too large to hold, or is read only in part."""
+    cancellation.get().check()
+    with reaching("read" if mode == "rb" else "write", url) as (fs, path):
         if mode == "wb" and is_local(url):
             os.makedirs(os.path.dirname(path), exist_ok=True)
         with fs.open(path, mode, block_size=2**18 if mode == "rb" else None) as file:
             yield file
 
 
-@_patient
+@patient
 def write(url: str, data: bytes) -> None:
+    """Writes a whole file. A symbolic link stays, and its target gets the data."""
+    cancellation.get().check()
     if not is_local(url):
-        with _reaching("write", url) as (fs, path):
+        with reaching("write", url) as (fs, path):
             fs.pipe_file(path, data)  # an object appears only when its upload is complete
         return
-    partial = f"{os.path.dirname(url)}/.{uuid.uuid4().hex}.partial"
-    with _reaching("write", url):
-        os.makedirs(os.path.dirname(url), exist_ok=True)
-        with open(partial, "wb") as file:
-            file.write(data)
-        os.replace(partial, url)
+    with reaching("write", url):
+        if is_device(url):
+            Path(url).write_bytes(data)
+        else:
+            _replace(Path(os.path.realpath(url) if os.path.islink(url) else url), data)
+
+
+def _replace(path: Path, data: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        partial.write_bytes(data)
+        with suppress(OSError):  # a private file stays private, where there is one and the disk has modes
+            shutil.copymode(path, partial)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def remove_partial_files(folder: str) -> None:
+    """Removes what killed writers left below a folder. Nobody may be writing there."""
+    if is_local(folder):
+        with reaching("clear", folder):
+            for partial in Path(folder).rglob(f".{'[0-9a-f]' * 32}.partial"):
+                partial.unlink(missing_ok=True)
 
 
 def create(url: str, data: bytes) -> bool:
     """Writes a file unless there is one. Of two processes that try at once, one succeeds."""
-    with _reaching("write", url) as (fs, path):
+    cancellation.get().check()
+    with reaching("write", url) as (fs, path):
         if is_local(url):
             os.makedirs(os.path.dirname(url), exist_ok=True)
         try:
@@ -221,9 +181,10 @@ def create(url: str, data: bytes) -> bool:
     return True
 
 
-@_patient
+@patient
 def remove(url: str) -> None:
-    with _reaching("remove", url) as (fs, path):
+    cancellation.get().check()
+    with reaching("remove", url) as (fs, path):
         if is_local(url) and is_folder(url):
             fs.rm(path, recursive=True)
         elif is_folder(url):

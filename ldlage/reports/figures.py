@@ -10,6 +10,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from ldlage.data.dataset import Dataset
 from ldlage.data.subjects import shuffle_key
+from ldlage.errors import printable
 from ldlage.evaluation.metrics import cumulative_score
 from ldlage.evaluation.results import Results
 from ldlage.inference.estimates import Prediction
@@ -21,7 +22,7 @@ LEVELS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.95, 0.99)
 
 
 def examples(results: Results, show_images: bool) -> Figure:
-    """The gait paper's Fig. 5."""
+    """Plots the distributions of six test images, as the gait paper's Fig. 5 does."""
     figure = Figure(WHOLE)
     lower, upper = results.interval(results.level)
     for at, axes in example_panels(figure, results.data, results.rows, show_images):
@@ -33,7 +34,7 @@ def examples(results: Results, show_images: bool) -> Figure:
 
 
 def example_panels(figure: Figure, data: Dataset, rows: pd.DataFrame, show_images: bool) -> Iterator[tuple[int, Axes]]:
-    """Two children, two adults and two of the old, drawn by lot: each one's position in `rows`, and empty axes."""
+    """Picks two children, two adults and two old people at random, and yields each one's position and empty axes."""
     chosen = _examples(rows)
     columns = -(-len(chosen) // 2)
     widths = [1, 3] * columns if show_images else [1] * columns
@@ -43,13 +44,13 @@ def example_panels(figure: Figure, data: Dataset, rows: pd.DataFrame, show_image
         if show_images:
             picture = figure.add_subplot(grid[row, 2 * column])
             picture.imshow(data.stack(rows.iloc[[at]])[0], cmap="gray", vmin=0, vmax=255)
-            picture.set_title(rows["subject"].iloc[at][-12:], fontsize=7, loc="center")
+            picture.set_title(printable(rows["subject"].iloc[at][-12:]), fontsize=7, loc="center")
             picture.set_axis_off()
         yield at, figure.add_subplot(grid[row, 2 * column + 1 if show_images else column])
 
 
 def scatter(ages: np.ndarray, estimates: np.ndarray) -> Figure:
-    """The gait paper's Fig. 6."""
+    """Plots estimates against true ages, as the gait paper's Fig. 6 does."""
     figure, top = Figure(HALF), 1.04 * max(ages.max(), estimates.max())
     axes = figure.subplots()
     axes.plot([0, top], [0, top], color=INK, lw=0.8)
@@ -59,6 +60,7 @@ def scatter(ages: np.ndarray, estimates: np.ndarray) -> Figure:
 
 
 def cs_curve(results: Results) -> Figure:
+    """Plots the cumulative score: the share of images whose error is within each tolerance."""
     figure, years, errors = Figure(HALF), np.linspace(0, 20, 201), results.found.age - results.ages
     axes = figure.subplots()
     axes.plot(years, [cumulative_score(errors, tolerance) for tolerance in years], color=BLUE)
@@ -74,6 +76,7 @@ def cs_curve(results: Results) -> Figure:
 
 
 def coverage(results: Results) -> Figure:
+    """Plots actual against promised coverage."""
     figure = Figure(HALF)
     axes = figure.subplots()
     axes.plot([0, 1], [0, 1], color=INK, lw=0.8)
@@ -89,6 +92,7 @@ def coverage(results: Results) -> Figure:
 
 
 def width(results: Results) -> Figure:
+    """Plots the intervals' width against true age."""
     figure = Figure(HALF)
     axes = figure.subplots()
     lower, upper = results.interval(results.level)
@@ -102,6 +106,7 @@ def width(results: Results) -> Figure:
 
 
 def training(results: Results) -> Figure:
+    """Plots the loss and the validation MAE of each epoch."""
     history = pd.DataFrame([epoch.model_dump() for epoch in results.card.history]).dropna(axis=1)
     curves = {"loss": "Training loss", "validation_mae": "Validation MAE (years)"}
     curves = {name: title for name, title in curves.items() if name in history}

@@ -31,7 +31,7 @@ def render(comparison: Comparison, metrics: dict[str, Any], show_images: bool) -
 
 
 def _simulation() -> Figure:
-    """Fig. 2. The paper does not list its ten points; these have its gap at 5 and its two outputs at 9."""
+    """Redraws Fig. 2. The paper does not list its ten points; these have its gap at 5 and its two outputs at 9."""
     x = torch.tensor([0.5, 1, 1.7, 2.3, 3, 7, 7.6, 8.3, 9, 9])
     y = torch.tensor([0.8, 1.2, 1.5, 1.2, 0.7, 1.0, 1.5, 1.9, 1, 3])
     at = torch.linspace(0, 10, 201)

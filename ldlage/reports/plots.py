@@ -2,6 +2,7 @@
 
 import io
 import math
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -10,6 +11,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from ldlage.errors import printable
 from ldlage.inference.estimates import Prediction
 
 BLUE, ORANGE, GREY, INK = "#2166ac", "#d95f02", "#8a8f98", "#1f2430"
@@ -34,13 +36,15 @@ def style() -> Iterator[None]:
 
 
 def encode(figure: Figure, file_format: str) -> bytes:
-    figure.savefig(
-        out := io.BytesIO(), format=file_format, dpi=160, metadata={"Date": None} if file_format == "svg" else None
-    )
+    undated = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}  # so that the same command writes the same file
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from font")  # a name in another script shows as boxes
+        figure.savefig(out := io.BytesIO(), format=file_format, dpi=160, metadata=undated.get(file_format))
     return out.getvalue()
 
 
 def distribution(axes: Axes, answer: Prediction, interval_name: str, true_age: float | None = None) -> None:
+    """Draws one prediction's probability of each age, with its estimate and interval."""
     assert answer.distribution is not None and answer.age is not None
     edges = np.arange(len(answer.distribution) + 1) - 0.5
     if answer.lower is not None and answer.upper is not None:
@@ -53,11 +57,10 @@ def distribution(axes: Axes, answer: Prediction, interval_name: str, true_age: f
 
 
 def in_words(answer: Prediction) -> str:
-    return (
-        f"{answer.age:.1f}"
-        + " (unfamiliar input)" * bool(answer.unfamiliar)
-        + ("" if answer.lower is None else f" ({answer.lower:g} to {answer.upper:g})")
-    )
+    """Returns an estimate with its interval, such as "31.2 (27 to 36)"."""
+    flag = " (unfamiliar input)" if answer.unfamiliar else ""
+    interval = "" if answer.lower is None else f" ({answer.lower:g} to {answer.upper:g})"
+    return f"{answer.age:.1f}{flag}{interval}"
 
 
 def legend_above(figure: Figure, axes: Axes) -> None:
@@ -65,7 +68,7 @@ def legend_above(figure: Figure, axes: Axes) -> None:
 
 
 def predictions(answers: Sequence[Prediction], level: float, file_format: str) -> bytes:
-    """A panel for each prediction."""
+    """Returns a file with a panel for each prediction."""
     columns = min(3, len(answers))
     rows = math.ceil(len(answers) / columns)
     with style():
@@ -73,7 +76,8 @@ def predictions(answers: Sequence[Prediction], level: float, file_format: str) -
         for at, answer in enumerate(answers, start=1):
             axes = figure.add_subplot(rows, columns, at)
             distribution(axes, answer, f"{level * 100:g}% interval")
-            name = answer.source if len(answer.source) <= 40 else "..." + answer.source[-37:]
+            source = printable(answer.source)
+            name = source if len(source) <= 40 else "..." + source[-37:]
             axes.set_title(f"{name}\nAge {in_words(answer)}")
         legend_above(figure, axes)
         return encode(figure, file_format)

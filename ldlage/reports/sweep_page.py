@@ -22,6 +22,8 @@ MIN_FOR_IMPORTANCE = 3  # combinations for each setting
 
 @dataclass(frozen=True)
 class Sweep:
+    """What a sweep's report is made from."""
+
     table: pd.DataFrame  # as trials.csv
     dimensions: dict[str, BaseDistribution]
     curves: dict[tuple[int, int], list[float]]  # by trial and seed
@@ -30,6 +32,7 @@ class Sweep:
 
 
 def words(values: Mapping[str, Any]) -> str:
+    """Returns settings as the `key=value` words of a command line."""
     return " ".join(f"{key}={_short(value)}" for key, value in values.items())
 
 
@@ -56,7 +59,7 @@ def _short(value: Any) -> str:
 
 
 def _importance(sweep: Sweep) -> dict[str, float]:
-    """fANOVA on each combination's place in the table, which also the stopped and the diverged have."""
+    """Weighs the settings by fANOVA on each combination's place in the table, which stopped trials have too."""
     tried = sweep.table[sweep.table["state"] != "failed"].drop_duplicates("trial")
     if len(sweep.dimensions) < 2 or len(tried) < MIN_FOR_IMPORTANCE * len(sweep.dimensions):
         return {}

@@ -23,7 +23,7 @@ from ray.exceptions import AuthenticationError, RayTaskError
 from ray.experimental import internal_kv
 
 from ldlage.errors import UserError
-from ldlage.io import storage
+from ldlage.io import filesystems, storage
 from ldlage.runtime import environment, nodes
 
 EMBEDDED = {
@@ -112,7 +112,7 @@ def _chatter_to_log() -> Iterator[logging.Handler]:
 def scratch(folder: str) -> Iterator[dict[str, Any]]:
     """Arguments for a RunConfig of Train or Tune. They want storage that every node reaches, and we keep none of it."""
     url = storage.join(folder, ".ray")
-    fs, path = storage.filesystem(url)
+    fs, path = filesystems.filesystem(url)
     remote = None if storage.is_local(url) else pyarrow.fs.PyFileSystem(pyarrow.fs.FSSpecHandler(fs))
     try:
         yield {"name": uuid.uuid4().hex, "storage_path": path, "storage_filesystem": remote}

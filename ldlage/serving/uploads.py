@@ -8,7 +8,7 @@ from python_multipart import FormParser
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import Field, File, parse_options_header
 
-from ldlage.images import pixels, silhouettes
+from ldlage.images import formats, silhouettes
 from ldlage.images.inputs import Item, expand_file
 
 MAX_BYTES = 64 << 20
@@ -19,7 +19,7 @@ LIMITS = {
     "body_bytes": MAX_BYTES,
     "items": MAX_ITEMS,
     "frames": silhouettes.MAX_FRAMES,
-    "image_pixels": pixels.MAX_PIXELS,
+    "image_pixels": formats.MAX_PIXELS,
     "request_pixels": MAX_PIXELS,
 }
 

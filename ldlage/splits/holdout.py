@@ -39,6 +39,7 @@ def roles(index: pd.DataFrame, holdout: HoldoutConfig, least_training: int = 2) 
 
 
 def by_role(index: pd.DataFrame, holdout: HoldoutConfig, least_training: int = 2) -> dict[str, pd.DataFrame]:
+    """Returns the rows that have each of ROLES, and REPEATS."""
     role = roles(index, holdout, least_training)
     return {name: index[role == name] for name in (*ROLES, REPEATS)}
 

@@ -38,6 +38,32 @@ def test_a_bad_setting_is_refused_by_name(word, cause):
         load_settings(None, parse_overrides([word]), ["model", "loss", "train"])
 
 
+ALIASES = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(12))
+
+
+@pytest.mark.parametrize(
+    ("recipe", "cause"),
+    [
+        ("train:\n  epochs: 1\n  epochs: 2", "epochs is given twice, on lines 2 and 3"),
+        ("train: {epochs: 1}\ntrain: {seed: 2}", "train is given twice"),
+        ("train: {epochs: 1}\ntrain.epochs: 2", "gives train.epochs twice"),
+        (ALIASES, "aliases written out"),
+        ("train: " + "[" * 100_000, "20 levels"),
+        ("a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}]\n" for n in range(2000)), "20 levels"),
+        ("train: &a {epochs: *a}", "recursive"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_an_ambiguous_or_endless_recipe_is_refused(tmp_path, recipe, cause):
+    with pytest.raises(UserError, match=cause):
+        load_settings(write(tmp_path, {"mine.yaml": recipe}) / "mine.yaml", None, ALL)
+
+
+def test_an_ordinary_alias_works(tmp_path):
+    write(tmp_path, {"mine.yaml": "train: {seed: &seed 7}\nholdout: {seed: *seed}"})
+    assert load_settings(tmp_path / "mine.yaml", None, ALL).holdout.seed == 7
+
+
 def test_an_unknown_recipe_lists_the_known_ones():
     with pytest.raises(UserError, match=r"demo, .*paper, sweep-loss"):
         load_settings("papre", None, ALL)
