@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 FREQUENCIES = 16  # of the cosine transform, down and across
 SIGNATURE_BYTES = FREQUENCIES**2
@@ -43,10 +44,11 @@ def find(signatures: Mapping[str, bytes]) -> dict[str, str]:
     names = sorted(signatures)
     vectors = np.frombuffer(b"".join(signatures[name] for name in names), np.int8).reshape(-1, SIGNATURE_BYTES)
     groups, rng = np.arange(len(names)), np.random.default_rng(0)
-    for _ in range(ROUNDS if len(names) > 1 else 0):
-        order = np.argsort(_hashes(vectors, rng), kind="stable")
-        chunks = (order[start : start + CHUNK] for start in range(0, len(order), CHUNK))
-        groups = _merge(groups, np.hstack([_matches(vectors[chunk], groups[chunk]) for chunk in chunks]))
+    with threadpool_limits(1, "blas"):  # on a busy machine, threads make these small products many times slower
+        for _ in range(ROUNDS if len(names) > 1 else 0):
+            order = np.argsort(_hashes(vectors, rng), kind="stable")
+            chunks = (order[start : start + CHUNK] for start in range(0, len(order), CHUNK))
+            groups = _merge(groups, np.hstack([_matches(vectors[chunk], groups[chunk]) for chunk in chunks]))
     copied = np.bincount(groups)[groups] > 1
     return {names[at]: names[groups[at]] for at in np.flatnonzero(copied)}
 
@@ -96,12 +98,14 @@ def _matches(vectors: np.ndarray, groups: np.ndarray) -> np.ndarray:
 
 
 def _merge(groups: np.ndarray, pairs: np.ndarray) -> np.ndarray:
-    """Joins pairs of groups. A group's number is the position of its first member."""
-    if not pairs.size:
-        return groups
-    from scipy.sparse import coo_array, csgraph  # slow to import, and most data has no copies
+    """Joins pairs of groups. A group's number is the position of its first member.
 
-    links = coo_array((np.ones(pairs.shape[1]), tuple(pairs)), shape=(len(groups), len(groups)))
-    components = csgraph.connected_components(links, directed=False)[1][groups]
-    _, first, inverse = np.unique(components, return_index=True, return_inverse=True)
-    return first[inverse]
+    scipy's `connected_components` would do, but takes as long to import as 10,000 photos take to search.
+    """
+    while (pairs := pairs[:, pairs[0] != pairs[1]]).size:
+        parent = np.arange(len(groups))
+        np.minimum.at(parent, pairs.max(axis=0), pairs.min(axis=0))
+        while (parent[parent] != parent).any():
+            parent = parent[parent]
+        groups, pairs = parent[groups], parent[pairs]
+    return groups

@@ -183,7 +183,8 @@ def create(url: str, data: bytes) -> bool:
 
 @patient
 def remove(url: str) -> None:
-    cancellation.get().check()
+    if cancellation.get().reason:
+        return  # a cancelled command cleans up as it stops, but the files are no longer its own
     with reaching("remove", url) as (fs, path):
         if is_local(url) and is_folder(url):
             fs.rm(path, recursive=True)
