@@ -34,4 +34,4 @@ bench: install
 	touch $@
 
 test-timm: .venv/timm/installed
-	.venv/timm/bin/pytest -m slow tests/models/test_timm.py
+	.venv/timm/bin/pytest -m timm

@@ -22,11 +22,11 @@ from ldlage.data.dataset import Dataset
 from ldlage.inference import forward
 from ldlage.io.recipes import load_settings
 from ldlage.models.loss import mae_loss, point_estimate
-from ldlage.training.batches import Plan
-from ldlage.training.checkpoints import Checkpoints
-from ldlage.training.loop import Job, Loop
-from ldlage.training.step import Samples
-from ldlage.training.stream import Stream
+from ldlage.training.checkpoints import CheckpointStore
+from ldlage.training.dataloader import BatchPlan
+from ldlage.training.samples import Samples
+from ldlage.training.stream import ShardStream
+from ldlage.training.trainer import Trainer, TrainSpec
 
 SUBJECTS, SIZE, EPOCHS = (8000, (128, 88), 40) if GPU else (2400, (48, 33), 20)
 PIECES = 12  # of a stream, which holds one at a time
@@ -51,12 +51,15 @@ def ours(
 ) -> torch.nn.Module:
     data, train, _ = sides(scratch)
     settings = load_settings(recipe, {"train": {"seed": seed, "epochs": EPOCHS, "tuned": tuned}}, Settings.model_fields)
-    plan, pieces = Plan.of(len(train.ages), settings.train.batch_size, 1), torch.arange(len(train.ages)).chunk(PIECES)
-    stream = Stream([*map(len, pieces)], 1, lambda numbers: train.take(pieces[numbers[0]]))
+    plan, pieces = (
+        BatchPlan.of(len(train.ages), settings.train.batch_size, 1),
+        torch.arange(len(train.ages)).chunk(PIECES),
+    )
+    stream = ShardStream([*map(len, pieces)], 1, lambda numbers: train.take(pieces[numbers[0]]))
     with tempfile.TemporaryDirectory() as out:
-        loop = Loop(Job(settings, data.manifest.preprocessing, plan, Checkpoints(out)), 0, DEVICE, said)
-        loop.run(stream if streamed else train, None)
-    return loop.network
+        trainer = Trainer(TrainSpec(settings, data.manifest.preprocessing, plan, CheckpointStore(out)), 0, DEVICE, said)
+        trainer.fit(stream if streamed else train, None)
+    return trainer.state.network
 
 
 def said(event: object) -> None:

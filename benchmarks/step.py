@@ -22,10 +22,10 @@ from ldlage.inference import forward
 from ldlage.io.recipes import load_settings
 from ldlage.models import networks
 from ldlage.runtime import environment
-from ldlage.training.batches import Plan, batches
-from ldlage.training.checkpoints import Checkpoints
-from ldlage.training.loop import Job, Loop
-from ldlage.training.step import Samples
+from ldlage.training.checkpoints import CheckpointStore
+from ldlage.training.dataloader import BatchPlan, batches
+from ldlage.training.samples import Samples
+from ldlage.training.trainer import Trainer, TrainSpec
 
 GPU = torch.cuda.is_available()
 DEVICE = torch.device("cuda" if GPU else "cpu")
@@ -37,11 +37,11 @@ Build = Callable[[Samples], Callable[[], object]]  # gives the job to time
 def our_step(samples: Samples, recipe: str | None = "paper", tuned: bool = True) -> Callable[[], object]:
     """As the loop takes it: the batch, the step and the optimiser."""
     settings = load_settings(recipe, {"train.tuned": tuned}, Settings.model_fields)
-    plan = Plan.of(IMAGES, settings.train.batch_size, 1)
+    plan = BatchPlan.of(IMAGES, settings.train.batch_size, 1)
     with tempfile.TemporaryDirectory() as empty:
-        loop = Loop(Job(settings, Preprocessing.of("gei"), plan, Checkpoints(empty)), 0, DEVICE, print)
+        trainer = Trainer(TrainSpec(settings, Preprocessing.of("gei"), plan, CheckpointStore(empty)), 0, DEVICE, print)
     feed = batches(samples, plan, 0, 0, 0, DEVICE)
-    return lambda: loop.learn(next(feed))
+    return lambda: trainer.train_step(next(feed))
 
 
 def stock_step(samples: Samples, compiled: bool = False) -> Callable[[], object]:
@@ -61,7 +61,7 @@ def stock_step(samples: Samples, compiled: bool = False) -> Callable[[], object]
 
 
 def our_inference(samples: Samples) -> Callable[[], object]:
-    return partial(forward.logits, networks.build("geinet", (128, 88, 1), 101).to(DEVICE), [samples.pixels])
+    return partial(forward.logits, networks.build("geinet", (128, 88, 1), 101).to(DEVICE), [samples.pixels], fp16=True)
 
 
 def stock_inference(samples: Samples) -> Callable[[], object]:

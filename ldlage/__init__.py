@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from ldlage.commands.tune import tune
     from ldlage.inference.predictor import load
 
+__version__ = "0.1.0"
 __all__ = [
     "BadInput",
     "UserError",
@@ -55,4 +56,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return [*__all__, "__version__"]

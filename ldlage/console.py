@@ -22,8 +22,8 @@ def info(message: str) -> None:
     _console.print(printable(message))
 
 
-def overheard(job: Callable[[], Result]) -> tuple[Result, str]:
-    """A job's result and what it would have said, for a process that has no user."""
+def captured(job: Callable[[], Result]) -> tuple[Result, str]:
+    """Runs a job in a process that has no user, and returns its result with the messages that it gave."""
     with _console.capture() as said:
         result = job()
     return result, said.get()

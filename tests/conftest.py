@@ -9,8 +9,12 @@ from seaweed import Seaweed
 import ldlage
 from ldlage.runtime import cluster
 
-os.environ["CUDA_VISIBLE_DEVICES"] = ""
 os.environ.pop("RAY_ADDRESS", None)
+
+
+def pytest_configure(config):
+    if config.getoption("markexpr") != "gpu":  # the other tests expect a CPU's exact results
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 
 @pytest.fixture(scope="session")

@@ -21,6 +21,7 @@ from ldlage.ingest.catalog import Hints, read_catalog
 from ldlage.io import storage
 
 seeded = settings(derandomize=True, deadline=None, max_examples=60, database=None)
+PORTS = iter(range(20_000, 32_000))
 LDLAGE = [sys.executable, "-m", "ldlage"]
 
 
@@ -43,8 +44,12 @@ def start(*words, env=None):
 
 
 def free_ports(count):
-    with contextlib.ExitStack() as stack:
-        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
+    """Takes them from between Ray's worker ports and the ephemeral ones, where no process takes one meanwhile."""
+    ports = []
+    while len(ports) < count:
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", next(PORTS))) as server:
+            ports.append(server.getsockname()[1])
+    return ports
 
 
 def wait_for(condition, seconds=120):

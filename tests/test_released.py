@@ -20,10 +20,10 @@ from ldlage.data.dataset import Dataset
 from ldlage.images.pixels import Preprocessing
 from ldlage.io.recipes import load_settings
 from ldlage.splits import folds, holdout
-from ldlage.training.batches import Plan
-from ldlage.training.checkpoints import Checkpoints
-from ldlage.training.loop import Job, Loop
-from ldlage.training.step import Samples
+from ldlage.training.checkpoints import CheckpointStore
+from ldlage.training.dataloader import BatchPlan
+from ldlage.training.samples import Samples
+from ldlage.training.trainer import Trainer, TrainSpec
 
 RELEASED = Path(__file__).with_name("released")
 
@@ -47,7 +47,7 @@ def test_a_data_set_and_a_split_open_whole(old):
     pixels = data.stack(data.index()).tobytes()
     assert hashlib.sha256(pixels).hexdigest() == json.loads((old / "answers.json").read_text())["pixels_sha256"]
     rows = pd.read_csv(old / "split/assignment.csv", dtype=str)
-    for fold in folds.plan(data, old / "split", 1, False, None):
+    for fold in folds.plan_folds(data, old / "split", 1, False, None):
         trained = fold.index["source"][fold.index["side"] == "train"]
         assert set(trained) == set(rows["file"][rows["subset"] == fold.trains_on])
     assert not ldlage.audit(old / "split").leaks
@@ -62,6 +62,7 @@ def test_a_model_keeps_its_id_its_answers_and_whom_it_has_seen(old):
     assert (len(ages), ages.min(), ages.max()) == (model.card.subjects["train"], *model.card.age_range)
 
 
+@pytest.mark.slow
 def test_a_stopped_run_resumes_to_the_same_model(ray_session, old, capfd):
     shutil.rmtree(old / "run/model")
     max((old / "run/checkpoints").iterdir()).unlink()
@@ -89,8 +90,10 @@ def test_a_seeded_run_follows_its_stored_curve(float64, recipe, tmp_path):
 
     overrides = {"train.epochs": 4, "train.batch_size": 16}
     settings = load_settings(None if recipe == "default" else recipe, overrides, ["train"])
-    job = Job(settings, Preprocessing.of("gei", (40, 32)), Plan.of(64, 16, 1), Checkpoints(str(tmp_path)))
-    Loop(job, 0, torch.device("cpu"), lambda event: None).run(samples(64, 0), samples(8, 1))
-    history = job.checkpoints.latest(print).progress.history
+    spec = TrainSpec(
+        settings, Preprocessing.of("gei", (40, 32)), BatchPlan.of(64, 16, 1), CheckpointStore(str(tmp_path))
+    )
+    Trainer(spec, 0, torch.device("cpu"), lambda event: None).fit(samples(64, 0), samples(8, 1))
+    history = spec.checkpoints.latest(print).progress.history
     for name, stored in json.loads((RELEASED / "curves.json").read_text())[recipe].items():
         assert [getattr(epoch, name) for epoch in history] == pytest.approx(stored, rel=1e-4)

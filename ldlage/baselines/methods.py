@@ -19,7 +19,7 @@ ANSWERS_AT_ONCE = 1024
 
 
 @dataclass(frozen=True)
-class Answers:
+class BaselineAnswers:
     age: np.ndarray
     std: np.ndarray | None
     chosen: dict[str, float]
@@ -36,7 +36,7 @@ class Method:
 
     def answer(
         self, data: Dataset, train: pd.DataFrame, test: pd.DataFrame, device: torch.device
-    ) -> Generator[float, None, Answers]:
+    ) -> Generator[float, None, BaselineAnswers]:
         """Yields its share done. A data set's rows are in random order, so its first few are a sample."""
         sample = train[: max(2, features.MAX_VALUES // math.prod(data.manifest.preprocessing.shape))]
         project = features.Projection.fit(data.stack(sample), device)
@@ -59,7 +59,7 @@ class Method:
             yield 0.2 + 0.8 * len(found) / len(parts)
         means, spreads = zip(*found, strict=True)
         std = None if spreads[0] is None else scale * torch.cat(spreads).cpu().numpy()
-        return Answers(centre + scale * torch.cat(means).cpu().numpy(), std, chosen, project.variance_kept)
+        return BaselineAnswers(centre + scale * torch.cat(means).cpu().numpy(), std, chosen, project.variance_kept)
 
 
 METHODS = {

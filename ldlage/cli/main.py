@@ -2,12 +2,12 @@
 
 import os
 import sys
+from typing import Annotated
 
 import typer
 
 import ldlage
 from ldlage.cli import data_commands, serving_commands, stdout, training_commands
-from ldlage.errors import printable
 from ldlage.runtime import environment
 
 app = typer.Typer(
@@ -22,6 +22,19 @@ for commands in (data_commands, training_commands, serving_commands):
     app.add_typer(commands.app)
 
 
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"ldlage {ldlage.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    pass
+
+
 def main() -> None:
     os.environ.update(environment.for_torch())
     try:
@@ -30,5 +43,3 @@ def main() -> None:
     except ldlage.UserError as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)  # 1 is for a finding: leakage, or an input without an age
-    except SystemExit as end:
-        sys.exit(printable(end.code) if isinstance(end.code, str) else end.code)

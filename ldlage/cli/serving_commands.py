@@ -33,15 +33,30 @@ def predict(
     together: Annotated[bool, Option("--together", help="All inputs show one person: give one answer.")] = False,
     plot: Annotated[str | None, Option(metavar="FILE", help="Draw the distributions: .png, .svg or .pdf.")] = None,
     overwrite: Overwrite = False,
+    device: Annotated[str, Option(metavar="auto|cpu|gpu", help="`auto` takes a GPU if there is one.")] = "auto",
     address: Address = None,
 ) -> None:
     """Estimate ages. Exits with 1 if any input gets an error."""
-    from ldlage.cli.predictions import write_predictions
-    from ldlage.inference.options import Options
+    from ldlage import console
+    from ldlage.commands.predict import PredictJob
+    from ldlage.inference.card import SYNTHETIC_WARNING
+    from ldlage.inference.options import PredictOptions
 
-    write_predictions(
-        model, inputs, Options(level, between, rank, distribution, together), out, plot, overwrite, address
+    job = PredictJob(
+        PredictOptions(level, between, rank, distribution, together), out, plot, overwrite, device, address
     )
+    loaded, predictions = job.open(model, inputs)
+    if caveat := loaded.card.caveat(level, together):
+        console.info(caveat)
+    if loaded.card.synthetic:
+        console.info(SYNTHETIC_WARNING)
+    tally = job.write(loaded, predictions, to_stdout=True)
+    if tally.unfamiliar:
+        console.info(f"Unlike the model's data, so without an interval: {console.plural(tally.unfamiliar, 'input')}.")
+    if failed := tally.first_failure:
+        more = f" The error column gives the cause for all {tally.failed:,} such inputs." if tally.failed > 1 else ""
+        console.info(f"No age for {failed.source}: {str(failed.error).rstrip('.')}.{more}")
+        raise typer.Exit(1)
 
 
 @app.command()
@@ -71,7 +86,7 @@ def export(
 
 @app.command()
 def submit(
-    job: Annotated[str, Argument(help="prepare, train, train-8-gpus, sweep, split, predict, or a YAML file.")],
+    job: Annotated[str, Argument(help="A job such as prepare, train, sweep, evaluate or predict, or a YAML file.")],
     settings: Annotated[
         list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Arguments and settings, such as run=s3://lab/run.")
     ] = None,

@@ -97,7 +97,7 @@ def calibrate(
     settings: Words = None,
     other_people: OtherPeople = False,
 ) -> None:
-    """Make a model's intervals hold on your own people. Its ages stay the same."""
+    """Make a model's intervals hold on your own people, or make a model of a stopped run."""
     from ldlage.cli import output
 
     if metrics := ldlage.calibrate(model, dataset, out, other_people=other_people, overrides=overrides(settings)):
@@ -112,12 +112,12 @@ def evaluate(
     out: Annotated[str, Argument(help="A new folder.")],
     settings: Words = None,
     level: Level = 0.9,
-    all_sides: Annotated[bool, Option("--all", help="Use the training side too.")] = False,
+    all: Annotated[bool, Option("--all", help="Use the training side too.")] = False,
     other_people: OtherPeople = False,
 ) -> None:
     """Test a model on subjects that it has not seen."""
     from ldlage.cli import output
 
-    options: dict[str, Any] = {"level": level, "all_sides": all_sides, "other_people": other_people}
+    options: dict[str, Any] = {"level": level, "all": all, "other_people": other_people}
     output.print_metrics(ldlage.evaluate(model, dataset, out, overrides=overrides(settings), **options))
     output.print_places(out, Report="report.html")

@@ -12,12 +12,9 @@ from ldlage.data.dataset import Dataset
 from ldlage.errors import UserError
 from ldlage.evaluation import metrics
 from ldlage.evaluation.results import Results
-from ldlage.evaluation.visits import visits
 from ldlage.inference.calibration import DEFAULT_LEVEL
-from ldlage.inference.card import ModelCard
-from ldlage.inference.estimates import Estimates, Outputs
+from ldlage.inference.estimates import Estimates
 from ldlage.inference.predictor import Model, load
-from ldlage.inference.seen import Seen
 from ldlage.io import destination, records, storage
 from ldlage.io.csv_output import frame_to_csv
 from ldlage.io.recipes import load_settings
@@ -30,28 +27,28 @@ def evaluate(
     out: storage.PathLike,
     *,
     level: float = DEFAULT_LEVEL,
-    all_sides: bool = False,
+    all: bool = False,
     other_people: bool = False,
     overrides: Overrides | None = None,
 ) -> dict[str, Any]:
-    """Tests a model on a data set's test side, or on `all_sides`, and returns what it writes to metrics.json.
+    """Tests a model on a data set's test side, or on `all` sides, and returns what it writes to metrics.json.
 
     Subjects and images that the model has seen are left out. `other_people` says that equal IDs are a coincidence.
     """
     report = load_settings(None, overrides, ["report"]).report
     loaded, data, folder = load(model), Dataset.open(dataset), storage.to_url(out)
     loaded.card.check_level(level)
-    require_match(loaded.card, data)
+    loaded.card.require_compatible(data)
     index = data.index()
-    rows = index if all_sides else index[index["side"] == "test"]
+    rows = index if all else index[index["side"] == "test"]
     if rows.empty:
         raise UserError(f"{data.url} has no test side. Pass --all to evaluate on every row.")
-    job = [loaded.card.id, data.manifest.fingerprint, level, all_sides, other_people]
+    job = [loaded.card.id, data.manifest.fingerprint, level, all, other_people]
     destination.claim(folder, {"command": "evaluate", "job": job})
-    return assess(loaded, data, rows, folder, report, level, other_people)
+    return _evaluate_rows(loaded, data, rows, folder, report, level, other_people)
 
 
-def assess(
+def _evaluate_rows(
     model: Model,
     data: Dataset,
     rows: pd.DataFrame,
@@ -61,8 +58,9 @@ def assess(
     other_people: bool = False,
     leakage: str | None = None,
 ) -> dict[str, Any]:
-    """`leakage` describes a split that the user lets leak: its seen subjects then stay in, and it marks the results."""
-    known = seen_in(model.seen().of_images() if other_people or leakage else model.seen(), data, rows)
+    """Writes the metrics, predictions and report. Where the user allows `leakage`, seen subjects stay in."""
+    seen = model.seen()
+    known = np.array(seen.knows_images(rows["digest"])) if leakage else seen.knows(rows, data.manifest, other_people)
     if known.all():
         raise UserError(
             f"The model has seen all of these subjects or images in {data.url}, so none can test it. "
@@ -93,7 +91,7 @@ def assess(
         "left_out_as_seen": int(known.sum()),
         "unfamiliar": None if outputs.unfamiliar is None else int(outputs.unfamiliar.sum()),
         **metrics.breakdown(scores, rows, data.manifest.attributes),
-        "together": _together(model.card, rows, outputs, level),
+        "together": metrics.together(model.card, rows, outputs, level),
     }
     results = Results(model.card, data, rows, outputs, found, level, summary)
     storage.write(storage.join(folder, "predictions.csv"), frame_to_csv(results.table()))
@@ -104,7 +102,7 @@ def assess(
     return summary
 
 
-def assess_new(
+def evaluate_new_model(
     model: str,
     device: str | None,
     data: Dataset,
@@ -113,30 +111,8 @@ def assess_new(
     report: ReportConfig,
     leakage: str | None = None,
 ) -> dict[str, Any] | None:
-    """`assess`, for a model that has just been saved, perhaps from data with no test side."""
+    """Tests a model that has just been saved, unless its data has no test side."""
     if rows.empty:
         console.info(f"The model is in {model}. {data.url} has no test subjects to report on.")
         return None
-    return assess(load(model, device), data, rows, folder, report, leakage=leakage)
-
-
-def _together(card: ModelCard, rows: pd.DataFrame, outputs: Outputs, level: float) -> dict[str, Any] | None:
-    """The metrics of one answer for each subject who has several images at one age."""
-    several, groups, ages = visits(rows)
-    if not len(ages):
-        return None
-    calibration = card.calibration_together
-    calibration = calibration if calibration and calibration.supports(level) else None
-    found = Estimates.of(outputs[rows.index.get_indexer(several.index)].pooled(groups).logits, calibration)
-    return metrics.summarise(metrics.row_scores(found, ages, calibration, level), np.arange(len(ages)))
-
-
-def seen_in(seen: Seen, data: Dataset, rows: pd.DataFrame) -> np.ndarray:
-    return (seen if data.manifest.has_subject_ids else seen.of_images()).knows(rows)
-
-
-def require_match(card: ModelCard, data: Dataset) -> None:
-    data.require_images(card.preprocessing)
-    bins = card.architecture.bins
-    if data.manifest.age_range[1] > bins - 1:
-        raise UserError(f"{data.url} has ages past the model's last bin. Prepare it with data.max_age={bins - 1}.")
+    return _evaluate_rows(load(model, device), data, rows, folder, report, leakage=leakage)

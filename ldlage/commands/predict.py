@@ -1,145 +1,146 @@
-"""Predictions for any number of inputs: a few in this process, and many on Ray Data."""
+"""`ldlage predict`: answers any number of inputs, a few in this process and many on Ray Data."""
 
-import functools
 import itertools
-import os
-import pickle
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
-
-import numpy as np
-import torch
+import sys
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Literal
 
 from ldlage import console
 from ldlage.errors import UserError
-from ldlage.images.inputs import CORES, SUFFIXES, Input, Item, as_list
+from ldlage.images.inputs import CORES, Input
+from ldlage.inference import bulk, tables
 from ldlage.inference.calibration import DEFAULT_LEVEL
 from ldlage.inference.estimates import Prediction
+from ldlage.inference.options import PredictOptions
 from ldlage.inference.predictor import Model, load
-from ldlage.io import storage
-
-if TYPE_CHECKING:
-    import pyarrow as pa
-
-    from ldlage.data.dataset import Dataset
+from ldlage.io import destination, storage
+from ldlage.runtime import launch
 
 MAX_WITHOUT_RAY = 30_000  # files: this process answers them in the time that Ray would need to catch up
-ACTORS_PER_GPU = 8  # decoding, not the network, is what takes the time
-
-
-@dataclass(frozen=True)
-class Shard:
-    """Of a prepared data set."""
-
-    data: "Dataset"
-    number: int
-
-    def __len__(self) -> int:
-        return self.data.manifest.shards[self.number].rows
-
-
-Work = list[Item] | Shard
+PLOT_FORMATS = (".png", ".svg", ".pdf")
+SPREADSHEET_FORMATS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers", ".json", ".tsv")  # which CSV would only mimic
+MAX_PLOTS = 24
 
 
 def predict(
     model: storage.PathLike | Model,
-    images: Input | Iterable[Input],
+    inputs: Input | Iterable[Input],
     level: float = DEFAULT_LEVEL,
     *,
+    out: storage.PathLike | None = None,
+    between: tuple[float, float] | None = None,
+    rank: bool = False,
+    distribution: bool = False,
+    together: bool = False,
+    plot: storage.PathLike | None = None,
+    overwrite: bool = False,
+    device: Literal["auto", "cpu", "gpu"] = "auto",
     address: str | None = None,
 ) -> list[Prediction]:
-    """As `load(model).predict(images, level)`; but it takes prepared data sets too, and uses Ray for many inputs."""
-    return list(stream(model if isinstance(model, Model) else load(model), images, level, address))
+    """Returns a prediction for each image, walk or row of a data set, in order; a bad input gets an `error`.
+
+    `out` is a CSV or Parquet file to write them to, with the columns that `between` and `distribution` add.
+    """
+    job = PredictJob(
+        PredictOptions(level, between, rank, distribution, together), out, plot, overwrite, device, address
+    )
+    loaded, predictions = job.open(model, inputs)
+    job.write(loaded, answers := list(predictions))
+    return answers
 
 
-def stream(
-    model: Model,
-    images: Input | Iterable[Input],
-    level: float,
-    address: str | None,
-    before_ray: Callable[[], None] = lambda: None,
-) -> Iterator[Prediction]:
-    """In the order of the inputs."""
-    model.card.check_level(level)
-    work = [*_divide(model, images)]
-    total, files = sum(map(len, work)), sum(map(_files, work))
-    if work and (address or files > MAX_WITHOUT_RAY):
-        before_ray()
-        answers = _on_ray(model, work, level, address)
-    else:
-        answers = (_answer(model, part, level, CORES) for part in work)
-    if len(work) < 2:
-        yield from itertools.chain.from_iterable(answers)
-        return
+@dataclass
+class PredictJob:
+    """The steps of `predict`. The command line takes them itself, so that it need not hold every prediction."""
+
+    options: PredictOptions
+    out: storage.PathLike | None
+    plot: storage.PathLike | None
+    overwrite: bool
+    device: str
+    address: str | None
+
+    def open(
+        self, model: storage.PathLike | Model, inputs: Input | Iterable[Input]
+    ) -> tuple[Model, Iterable[Prediction]]:
+        """Checks the request, and returns the model with its predictions, which are made as they are read."""
+        if self.plot and storage.suffix(storage.to_url(self.plot)) not in PLOT_FORMATS:
+            raise UserError(f"End the name after --plot in one of {', '.join(PLOT_FORMATS)}.")
+        if self.out and storage.suffix(storage.to_url(self.out)) in SPREADSHEET_FORMATS:
+            raise UserError(
+                f"Predictions are CSV, which a spreadsheet opens, or Parquet. End {self.out} in .csv or .parquet."
+            )
+        if self.device not in ("auto", "cpu", "gpu"):
+            raise UserError(f"The device is auto, cpu or gpu, not {self.device}.")
+        loaded = model if isinstance(model, Model) else load(model, "cpu")
+        self.options.check(loaded.card)
+        if self.options.together:
+            return loaded, [self._here(model, loaded).predict_together(inputs, self.options.level)]
+
+        parts = [*bulk.divide(loaded, inputs)]
+        if not parts or launch.without_ray(sum(map(bulk.count_files, parts)) <= MAX_WITHOUT_RAY, self.address):
+            here = self._here(model, loaded)
+            answers: Iterator[list[Prediction]] = (bulk.answer(here, part, self.options.level, CORES) for part in parts)
+        else:
+            from ldlage.runtime.predict import predict_on_ray
+
+            if self.out and not self.overwrite and storage.exists(out := storage.to_url(self.out)):
+                raise destination.taken(out)  # now, and not after a long job
+            answers = predict_on_ray(loaded, parts, self.options.level, self.device, self.address)
+        if len(parts) > 1:
+            answers = _with_progress(answers, sum(map(len, parts)))
+        return loaded, self.options.ordered(itertools.chain.from_iterable(answers))
+
+    def _here(self, given: object, loaded: Model) -> Model:
+        """Puts the model on the device. One that the caller has loaded stays where it is, unless a device is named."""
+        return loaded if given is loaded and self.device == "auto" else loaded.on(self.device)
+
+    def write(self, model: Model, predictions: Iterable[Prediction], to_stdout: bool = False) -> "Tally":
+        """Writes the table to `out` or else, if asked, to standard output; and then the plot."""
+        tally, out = Tally(), storage.to_url(self.out) if self.out else None
+        encode = tables.as_parquet if out and storage.suffix(out) == ".parquet" else tables.as_csv
+        if out or to_stdout or self.plot:
+            table = encode(tally.count(predictions), self.options, model.card.architecture.bins)
+        if out:
+            destination.write_new(out, table, self.overwrite)
+        elif to_stdout:
+            sys.stdout.buffer.write(table)
+            sys.stdout.flush()
+        if self.plot and tally.answered:
+            from ldlage.reports import plots  # matplotlib takes longer to import than a prediction does
+
+            if tally.answered > MAX_PLOTS:
+                console.info(f"The plot shows the first {MAX_PLOTS} of {tally.answered:,} predictions.")
+            url = storage.to_url(self.plot)
+            picture = plots.predictions(tally.first_answers, self.options.level, storage.suffix(url)[1:])
+            destination.write_new(url, picture, self.overwrite)
+        return tally
+
+
+@dataclass
+class Tally:
+    answered: int = 0
+    unfamiliar: int = 0
+    failed: int = 0
+    first_answers: list[Prediction] = field(default_factory=list)
+    first_failure: Prediction | None = None
+
+    def count(self, predictions: Iterable[Prediction]) -> Iterator[Prediction]:
+        for prediction in predictions:
+            if prediction.error:
+                self.failed, self.first_failure = self.failed + 1, self.first_failure or prediction
+            else:
+                self.answered, self.unfamiliar = self.answered + 1, self.unfamiliar + bool(prediction.unfamiliar)
+                if self.answered <= MAX_PLOTS:
+                    self.first_answers.append(prediction)
+            yield prediction
+
+
+def _with_progress(answers: Iterator[list[Prediction]], total: int) -> Iterator[list[Prediction]]:
     with console.progress("Predicting") as show:
         done = 0
         for some in answers:
-            yield from some
+            yield some
             done += len(some)
             show(done / total, f"{done:,} of {total:,}")
-
-
-def _divide(model: Model, images: Input | Iterable[Input]) -> Iterator[Work]:
-    """A folder that is a prepared data set is its shards."""
-    if isinstance(images, np.ndarray):  # one stack, whose images are named by their place in it
-        yield from model.chunks(images)
-        return
-    rest: list[Input] = []
-    for given in as_list(images):
-        if isinstance(given, str | os.PathLike) and (data := _dataset(storage.to_url(given), model)):
-            yield from model.chunks(rest)
-            yield from (Shard(data, number) for number in range(len(data.manifest.shards)))
-            rest = []
-        else:
-            rest.append(given)
-    yield from model.chunks(rest)
-
-
-def _dataset(url: str, model: Model) -> "Dataset | None":
-    if storage.suffix(url) in (*SUFFIXES, ".zip") or not storage.exists(storage.join(url, "shards/00000.parquet")):
-        return None
-    from ldlage.data.dataset import Dataset  # with pandas, which other inputs do without
-
-    data = Dataset.open(url)
-    data.require_images(model.card.preprocessing)
-    return data
-
-
-def _files(work: Work) -> int:
-    return len(work) if isinstance(work, Shard) else sum(item.files for item in work)
-
-
-def _answer(model: Model, work: Work, level: float, cores: int = 1) -> list[Prediction]:
-    decoded = work.data.named_pixels(work.number) if isinstance(work, Shard) else model.decode(work, cores)
-    return model.answer(decoded, level)
-
-
-def _on_ray(model: Model, work: Sequence[Work], level: float, address: str | None) -> Iterator[list[Prediction]]:
-    import pyarrow as pa
-
-    from ldlage.config import TrainConfig
-    from ldlage.runtime import cluster
-    from ldlage.runtime.capacity import Capacity
-
-    reads = {part.data.url if isinstance(part, Shard) else part[0].url for part in work}
-    with cluster.session(address, reads=[model.url, *filter(None, reads)]):
-        capacity = Capacity.of(TrainConfig()).await_workers()
-        a_gpu = max(1, min(ACTORS_PER_GPU, capacity.cpus_a_gpu)) if capacity.on_gpu else 1
-        resources = {"num_gpus": 100 // a_gpu / 100, "num_cpus": 0} if capacity.on_gpu else {"num_cpus": 1}
-        tables = [pa.table({"work": [pickle.dumps(part)]}) for part in work]
-        build = functools.partial(_Predictor, model.url, model.card.id, level, "cuda" if capacity.on_gpu else "cpu")
-        for table in cluster.map_on_actors(build, tables, capacity.units * a_gpu, resources):
-            yield from (pickle.loads(answers) for answers in table["answers"].to_pylist())
-
-
-class _Predictor:
-    def __init__(self, url: str, model_id: str, level: float, device: str) -> None:
-        torch.set_num_threads(1)
-        self._model, self._id, self._level = load(url, device), model_id, level
-
-    def __call__(self, table: "pa.Table") -> "pa.Table":
-        if self._model.card.id != self._id:
-            raise UserError(f"{self._model.url} was replaced while it was in use.")
-        found = [_answer(self._model, pickle.loads(work), self._level) for work in table["work"].to_pylist()]
-        return type(table).from_pydict({"answers": [*map(pickle.dumps, found)]})

@@ -14,13 +14,15 @@ from ldlage.evaluation.comparison import Comparison
 from ldlage.io import records, storage
 from ldlage.io.recipes import Recipes, load_settings, recipe_names
 from ldlage.reports import paper_page
-from ldlage.runtime import cluster, trials
-from ldlage.runtime.tasks import News, Task
+from ldlage.runtime import cluster, resources
+from ldlage.runtime.tune import TrialResources, run_tasks
 from ldlage.splits import holdout
-from ldlage.training import run as runs
-from ldlage.training.training import plan_job
+from ldlage.training import run_folder
+from ldlage.training.plan import train_spec
+from ldlage.training.run_folder import Run
 from ldlage.tuning import experiments
-from ldlage.tuning.experiments import NETWORK_CHANGES, RESULT, Classical, Network, Result
+from ldlage.tuning.experiments import NETWORK_CHANGES, RESULT, BaselineExperiment, NetworkExperiment, Outcome
+from ldlage.tuning.tasks import Task, TrialResult
 
 SECTIONS = ("model", "train", "report", "tune.parallel", "tune.per_gpu")
 
@@ -46,41 +48,45 @@ def reproduce(
         raise UserError(f"{data.url} needs a test side, and three subjects or more on its training side.")
     folders = {name: storage.join(folder, "methods", name) for name in (*NETWORK_CHANGES, *METHODS)}
     tasks = {name: _task(name, data, rows, settings, own) for name, own in folders.items()}
-    runs.check(folder, settings, data.manifest.fingerprint, "reproduce")
+    record = Run.of("reproduce", settings, data.manifest.fingerprint)
+    record.check(folder)
 
-    with cluster.session(address, reads=[data.url], writes=[folder]):
+    with cluster.session(address, reads=[data.url], writes=[folder]) as paths:
         left = {name: task for name, task in tasks.items() if not storage.exists(storage.join(folders[name], RESULT))}
-        seating = trials.Seating.of([settings], max(1, len(left)), data.size_of(rows["train"]))
-        with runs.hold(folder, settings, data.manifest.fingerprint, "reproduce"):
-            if left:
+        capacity = resources.request(resources.Demand.to_train(settings.train), paths) if left else None
+        with record.hold(folder):
+            if capacity:
+                each = TrialResources.of(capacity, [settings], len(left), data.size_of(rows["train"]))
                 images = data.count(rows["train"])
-                console.info(f"Running {len(left)} of the paper's {len(tasks)} experiments on {images}: {seating}")
-                _settle(trials.run_all("Reproducing", left, seating, data, [rows], folder), folders)
+                console.info(f"Running {len(left)} of the paper's {len(tasks)} experiments on {images}: {each}")
+                _settle(run_tasks("Reproducing", left, each, data, [rows], folder), folders)
 
             results, answers = zip(*map(experiments.read, folders.values()), strict=True)
             comparison = Comparison(data, rows["test"], dict(zip(folders, answers, strict=True)))
             notes = {
                 name: result.model_dump(exclude_defaults=True) for name, result in zip(folders, results, strict=True)
             }
-            summary = comparison.summary(notes) | {"departures": runs.differences(paper.flat(runs.SECTIONS), settings)}
+            summary = comparison.summary(notes) | {
+                "departures": run_folder.differences(*(each.flat(run_folder.SECTIONS) for each in (paper, settings)))
+            }
             page = paper_page.render(comparison, summary, settings.report.images or bool(data.manifest.synthetic))
             storage.write(storage.join(folder, "report.html"), page.encode())
             records.write(storage.join(folder, "metrics.json"), summary)
     return summary
 
 
-def _settle(unfinished: dict[str, News], folders: dict[str, str]) -> None:
-    """Divergence is a finding, and would happen again. Any other failure leaves the experiment to be run."""
-    for name, news in unfinished.items():
-        if news.state == "diverged":
-            Result(error=news.error).save(folders[name])
-    if failures := [f"In {name}: {news.error}" for name, news in unfinished.items() if news.state == "failed"]:
+def _settle(unfinished: dict[str, TrialResult], folders: dict[str, str]) -> None:
+    """Records divergence, which is a finding and would happen again. Any other failure leaves the experiment to run."""
+    for name, result in unfinished.items():
+        if result.state == "diverged":
+            Outcome(error=result.error).save(folders[name])
+    if failures := [f"In {name}: {result.error}" for name, result in unfinished.items() if result.state == "failed"]:
         raise UserError("\n".join([*failures, "The same command runs what is left."]))
 
 
 def _task(name: str, data: Dataset, rows: dict[str, pd.DataFrame], settings: Settings, folder: str) -> Task:
     if name in METHODS:
-        return Classical(name, settings.model.bins, folder)
-    job = plan_job(data, rows, settings.changed(NETWORK_CHANGES[name]), folder)
+        return BaselineExperiment(name, settings.model.bins, folder)
+    spec = train_spec(data, rows, settings.changed(NETWORK_CHANGES[name]), folder)
     median = float(rows["train"]["age"].median())
-    return Network(dataclasses.replace(job, regress_from=median) if name == "regression" else job, folder)
+    return NetworkExperiment(dataclasses.replace(spec, regress_from=median) if name == "regression" else spec, folder)

@@ -1,31 +1,28 @@
-"""`ldlage submit`: hands a job to a cluster through the Ray Jobs API."""
+"""`ldlage submit`: checks a job file, and runs its command on a cluster."""
 
-import asyncio
+import inspect
+import json
 import os
-import shlex
-import shutil
-import sys
-import tempfile
-import time
 import uuid
+from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
-from unittest import mock
+from typing import Any, Self
 
-import aiohttp
-import yaml
-from ray.exceptions import AuthenticationError
-from ray.job_submission import JobStatus, JobSubmissionClient
+from pydantic import TypeAdapter, ValidationError
 
+import ldlage
 from ldlage import console
-from ldlage.cli.job import Job
-from ldlage.config import Overrides
+from ldlage.config import Overrides, Settings, flatten
 from ldlage.errors import UserError
 from ldlage.io import storage
-from ldlage.io.recipes import shipped
-from ldlage.runtime.nodes import NO_SHARED_DISK
+from ldlage.io.filesystems import file_of
+from ldlage.io.recipes import load_settings, read_named, shipped
+from ldlage.runtime.jobs import JobClient
 
 DEFAULT_ADDRESS = "http://127.0.0.1:8265"  # where `kubectl port-forward` and `ray dashboard` bring it
+COMMANDS = ("synth", "prepare", "split", "train", "tune", "reproduce", "calibrate", "evaluate", "predict")
+PATHS = {"source", "dataset", "run", "out", "model", "inputs", "labels", "test_list", "split", "start_from", "plot"}
+NOT_OPTIONS = {"address", "overrides", "columns"}  # of a command's Python parameters
 
 
 @dataclass(frozen=True)
@@ -47,64 +44,93 @@ def submit(
     It ships this package and the job's recipes, and nothing of the environment. `shared_disk` says that every node
     mounts the job's local paths.
     """
-    planned, address = (
-        Job.read(job, overrides or {}),
-        address or os.environ.get("RAY_API_SERVER_ADDRESS") or DEFAULT_ADDRESS,
-    )
+    planned = Job.read(job, overrides or {})
+    address = address or os.environ.get("RAY_API_SERVER_ADDRESS") or DEFAULT_ADDRESS
     if not address.startswith(("http://", "https://")):
         raise UserError(f"--address is the URL of Ray's dashboard, such as {DEFAULT_ADDRESS}, not {address}.")
-    name, variables = f"ldlage-{planned.words[0]}-{uuid.uuid4().hex[:8]}", {} if shared_disk else {NO_SHARED_DISK: "1"}
+
+    client = JobClient(address, name := f"ldlage-{planned.words[0]}-{uuid.uuid4().hex[:8]}")
+    client.submit(planned.words, planned.recipes, shared_disk)
+    console.info(f"Submitted {name}. {client.how_to_follow if detach else 'It goes on if you stop this command.'}")
+    return Submission(name, None if detach else client.follow())
+
+
+@dataclass(frozen=True)
+class Job:
+    """One command line, from a file that gives its arguments and options by their Python names."""
+
+    words: list[str]  # after `ldlage`
+    recipes: dict[str, Any]  # the user's own, by the file names that `words` gives them
+
+    @classmethod
+    def read(cls, name: storage.PathLike, overrides: Overrides) -> Self:
+        """Reads and checks a job. An override with a dot in its key is a setting."""
+        given = dict(read_named("jobs", name))
+        if (command := given.pop("command", None)) not in COMMANDS:
+            raise UserError(f"{name} needs a `command`: one of {', '.join(COMMANDS)}.")
+        given |= {key: value for key, value in overrides.items() if "." not in key}
+        given = {key.replace("-", "_"): value for key, value in given.items()}
+        settings = flatten(given.pop("settings", None) or {}) | {k: v for k, v in overrides.items() if "." in k}
+        if missing := [key for key, value in given.items() if value in ("", None)]:
+            raise UserError(f"The job {name} needs {' '.join(f'{key}=...' for key in missing)}")
+        fixed = {
+            key: value for key, value in settings.items() if command != "tune" or not isinstance(value, list | dict)
+        }
+        configs = _as_list(given.pop("config", []))
+        load_settings([each for each in configs if each != "best"], fixed, Settings.model_fields)
+        own = {each: f"recipe-{n}.yaml" for n, each in enumerate(configs) if each not in (*shipped("configs"), "best")}
+        given |= {"config": [own.get(each, each) for each in configs]} if configs else {}
+        recipes = {file: read_named("configs", each) for each, file in own.items()}
+        return cls(_words(command, given, settings), recipes)
+
+
+def _words(command: str, given: Mapping[str, Any], settings: Mapping[str, Any]) -> list[str]:
+    """Spells a call as a command line. A parameter without a default is an argument, and any other an option."""
+    parameters = inspect.signature(getattr(ldlage, command)).parameters
+    names = [name for name in parameters if name not in NOT_OPTIONS]
+    if unknown := [key for key in given if key not in names] + ([] if "overrides" in parameters else [*settings]):
+        raise UserError(f"`{command}` takes no {unknown[0]}. It takes {', '.join(names)}.")
+    options, arguments = [], []
+    for name in names:
+        required = parameters[name].default is inspect.Parameter.empty
+        if required and name not in given:
+            raise UserError(f"The job needs {name}=...")
+        if name not in given:
+            continue
+        value = given[name] if name in PATHS else _typed(name, given[name], parameters[name].annotation)
+        values = [_path(name, each) if name in PATHS else _text(each) for each in _as_list(value)]
+        option = "--from" if name == "start_from" else f"--{name.replace('_', '-')}"
+        if required:
+            arguments += values
+        elif isinstance(value, bool):
+            options += [option] if value else []
+        else:
+            options += [option, *values] if isinstance(value, tuple) else [f"{option}={each}" for each in values]
+    if "address" in parameters:  # so that even a small job runs on the workers, and not on the head
+        options.append("--address=auto")
+    return [command, *options, "--", *arguments, *(f"{key}={_text(value)}" for key, value in settings.items())]
+
+
+def _typed(name: str, value: Any, annotation: Any) -> Any:
     try:
-        with tempfile.TemporaryDirectory() as folder, console.without_logging():
-            _stage(planned, Path(folder))
-            with mock.patch.dict(os.environ, RAY_API_SERVER_ADDRESS=address, RAY_ADDRESS=address):  # these would win
-                client = JobSubmissionClient(address)
-            client.submit_job(
-                entrypoint=shlex.join(["python", "-m", "ldlage", *planned.words]),
-                submission_id=name,
-                runtime_env={"working_dir": folder, "env_vars": variables},
-            )
-    except AuthenticationError as error:
-        raise UserError(f"{address} did not take the token. Put the cluster's in RAY_AUTH_TOKEN.") from error
-    except (OSError, RuntimeError) as error:
-        raise UserError(f"Cannot submit to {address}: {error}") from error
-    later = f"`ray job logs {name} --address {address}` shows its log, and `ray job stop` ends it."
-    console.info(f"Submitted {name}. {later if detach else 'It goes on if you stop this command.'}")
-    try:
-        return Submission(name, None if detach else _follow(client, name))
-    except (OSError, RuntimeError, aiohttp.ClientError) as error:
-        raise UserError(f"Lost touch with {address}, where the job may still run: {error}. {later}") from error
+        return value if name == "config" else TypeAdapter(annotation).validate_python(value)
+    except ValidationError as error:
+        raise UserError(f"Bad option {name}={_text(value)}: {error.errors()[0]['msg']}.") from error
 
 
-def _stage(job: Job, folder: Path) -> None:
-    """By suffix, so that nothing else that lies in a checkout goes along."""
-    package = Path(__file__).parents[1]
-    files = {path.relative_to(package): path for kind in ("py", "html", "js") for path in package.rglob(f"*.{kind}")}
-    files |= {Path("configs", f"{name}.yaml"): Path(path) for name, path in shipped("configs").items()}
-    for name, path in files.items():
-        (copy := folder / "ldlage" / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(path, copy)
-    for file, recipe in job.recipes.items():
-        (folder / file).write_text(yaml.safe_dump(recipe))
+def _path(name: str, value: storage.PathLike) -> str:
+    storage.to_url(value)  # refuses credentials
+    if storage.is_local(file := file_of(os.fspath(value))) and not os.path.isabs(file):
+        raise UserError(
+            f"{name}={value} is a path on this machine, and a job takes no data along. Name a bucket's URL, or an "
+            "absolute path on the cluster."
+        )
+    return os.fspath(value)
 
 
-def _follow(client: JobSubmissionClient, name: str) -> int:
-    async def show_log() -> None:
-        async for text in client.tail_job_logs(name):
-            lines = text.splitlines(keepends=True)
-            sys.stderr.writelines(
-                line
-                for line in lines
-                if not line.startswith("Running entrypoint for job") and "job_manager.py" not in line
-            )
-            sys.stderr.flush()
+def _as_list(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [value]
 
-    asyncio.run(show_log())
-    while not (job := client.get_job_info(name)).status.is_terminal():
-        time.sleep(1)
-    if job.status == JobStatus.SUCCEEDED:
-        return 0
-    if not job.driver_exit_code or job.driver_exit_code < 0:  # its own log cannot have said why
-        console.info(f"{name} {job.status.value.lower()}: {(job.message or '').partition(chr(10))[0]}")
-        return 1
-    return job.driver_exit_code
+
+def _text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value)

@@ -1,18 +1,28 @@
-"""`ldlage train`: one model, or one for each fold."""
+"""`ldlage train`: trains, calibrates and tests one model, or one for each fold."""
 
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any
 
+from ldlage import console
+from ldlage.commands.evaluate import evaluate_new_model
 from ldlage.config import Overrides
+from ldlage.console import plural
 from ldlage.data.dataset import Dataset
+from ldlage.errors import UserError
 from ldlage.io import records, storage
 from ldlage.io.recipes import Recipes, load_settings
 from ldlage.reports.pages import fill
-from ldlage.runtime import fitting
-from ldlage.splits import folds as protocol
-from ldlage.training import recipe
-from ldlage.training import run as runs
-from ldlage.training.origin import Origin
-from ldlage.training.training import Training
+from ldlage.runtime import cluster, resources
+from ldlage.runtime import train as ray_train
+from ldlage.runtime.tune import TrialResources, run_tasks
+from ldlage.splits.folds import combine_metrics, plan_folds
+from ldlage.training.finetune import ParentModel
+from ldlage.training.monitor import monitor, to_tensorboard
+from ldlage.training.plan import ModelPlan, recipes_for, with_enough_epochs
+from ldlage.training.run_folder import SECTIONS, Run, RunOptions
+from ldlage.tuning.tasks import Task, TrainTask
 
 
 def train(
@@ -35,22 +45,92 @@ def train(
     Either way it returns the mean over the folds. `start_from` names a model to fine-tune.
     """
     data, folder = Dataset.open(dataset), storage.to_url(run)
-    origin = Origin.open(start_from, data, other_people) if start_from else None
-    settings = load_settings(["fine-tune"] * bool(origin) + recipe.for_data(config, data), overrides, runs.SECTIONS)
-    settings = origin.apply(settings) if origin else settings
-    planned = protocol.plan(data, split, candidates, allow_leakage, folds)
-    settings = recipe.with_enough_epochs(settings, len(planned[0].rows(settings.holdout)["train"]), folder)
-    trainings = [
-        Training.plan(data, fold, settings, folder, storage.join(folder, "model") * (fold is planned[0]), origin)
-        for fold in planned
-    ]
-    runs.check(folder, settings, trainings[0].fingerprint)
-    with fitting.session_for(trainings, address), runs.hold(folder, settings, trainings[0].fingerprint):
-        tested = fitting.complete(trainings, folder)
+    parent = ParentModel.open(start_from, data, other_people) if start_from else None
+    settings = load_settings([*(["fine-tune"] if parent else []), *recipes_for(config, data)], overrides, SECTIONS)
+    settings = parent.apply(settings) if parent else settings
+    planned = plan_folds(data, split, candidates, allow_leakage, folds)
+    settings = with_enough_epochs(settings, len(planned[0].rows(settings.holdout)["train"]), folder)
+    plans = [ModelPlan.of(data, fold, settings, folder, parent) for fold in planned]
+    plans[0] = replace(plans[0], model=storage.join(folder, "model"))
+    options = RunOptions(
+        split=storage.to_url(split) if split else None,
+        allow_leakage=allow_leakage,
+        folds=folds,
+        start_from=parent.url if parent else None,
+        other_people=other_people,
+    )
+    record = Run.of("train", settings, plans[0].fingerprint, options)
+    record.check(folder)
+
+    with ExitStack() as stack:
+        capacity = None
+        if not all(plan.has_model() for plan in plans):
+            reads = [data.url, parent.url] if parent else [data.url]
+            paths = stack.enter_context(cluster.session(address, reads, writes=[folder]))
+            capacity = resources.request(resources.Demand.to_train(settings.train), paths)
+        stack.enter_context(record.hold(folder))
+        if capacity:
+            fit(plans, folder, capacity)
+        tested = [finish(plan, capacity) for plan in plans]
+
         if len(tested) == 1:
             return tested[0]
-        metrics = protocol.combine([(fold, each or {}) for fold, each in zip(planned, tested, strict=True)])
+        metrics = combine_metrics([(fold, each or {}) for fold, each in zip(planned, tested, strict=True)])
         page = fill("protocol.html", {}, m=metrics, layout=data.manifest.layout, by_subsets=split is not None)
         storage.write(storage.join(folder, "report.html"), page.encode())
         records.write(storage.join(folder, "metrics.json"), metrics)
     return metrics
+
+
+def fit(plans: Sequence[ModelPlan], run: str, capacity: resources.Capacity) -> None:
+    """Trains the networks of each plan that has no model yet: one on Ray Train, or several as Ray Tune trials."""
+    if not (plans := [plan for plan in plans if not plan.has_model()]):
+        return
+    for plan in plans:
+        if plan.folder != run:
+            (record := Run.of("train", plan.settings, plan.fingerprint)).check(plan.folder)
+            record.write(plan.folder)
+    first, workers = plans[0], plans[0].settings.train.workers
+    _describe(first, len(plans))
+    members = [(fold, spec) for fold, plan in enumerate(plans) for spec in plan.members()]
+
+    if len(members) == 1:
+        device = "a GPU" if capacity.on_gpu else plural(capacity.cpus_each(workers), "CPU")
+        console.info(f"  {plural(workers, 'worker')}, with {device}{' each' if workers > 1 else ''}")
+        with monitor(first.folder, first.settings.train.epochs) as show:
+            for events in ray_train.fit(members[0][1], first.data, first.rows, first.folder, capacity):
+                show(events)
+        return
+
+    tasks: dict[str, Task] = {}
+    for fold, spec in members:
+        folder = spec.checkpoints.folder.removesuffix("/checkpoints")
+        tasks[folder.removeprefix(f"{run}/")] = TrainTask(spec, folder, fold)
+    each = TrialResources.of(capacity, [first.settings], len(tasks), first.data.size_of(first.rows["train"]))
+    console.info(f"  {len(tasks)} networks: {each}")
+    if failed := run_tasks("Training", tasks, each, first.data, [plan.rows for plan in plans], run):
+        raise UserError("\n".join(f"In {storage.join(run, name)}: {result.error}" for name, result in failed.items()))
+    for plan in plans:
+        to_tensorboard(plan.folder, plan.members()[0].final_checkpoint().progress.history)
+
+
+def finish(plan: ModelPlan, capacity: resources.Capacity | None) -> dict[str, Any] | None:
+    """Saves a trained plan's model, unless it is there, and tests it, on the kind of device that trained it."""
+
+    def save_and_test() -> dict[str, Any] | None:
+        if not plan.has_model():
+            plan.save_model([spec.final_checkpoint() for spec in plan.members()])
+        report, leakage = plan.settings.report, plan.fold.leakage
+        return evaluate_new_model(plan.model, plan.device, plan.data, plan.rows["test"], plan.folder, report, leakage)
+
+    return capacity.run(save_and_test) if capacity and not plan.has_model() else save_and_test()
+
+
+def _describe(plan: ModelPlan, folds: int) -> None:
+    settings, rows = plan.settings, plan.rows
+    what = f"Fine-tuning {plan.parent.card.id}" if plan.parent else f"Training {settings.model.name}"
+    length = f"{plural(settings.train.epochs, 'epoch')}, in batches of {plan.spec.batch_plan.batch_size}"
+    console.info(f"{what} on {plan.data.count(rows['train'])} for {length}")
+    roles = [role for role in ("validation", "calibration") if len(rows[role])]
+    held = " and ".join(f"{rows[role]['subject'].nunique():,} for {role}" for role in roles) or "none"
+    console.info(f"  Subjects held out: {held}{f'; likewise in each of {folds} folds' if folds > 1 else ''}")

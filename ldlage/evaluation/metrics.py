@@ -7,7 +7,9 @@ import numpy as np
 import pandas as pd
 
 from ldlage.inference.calibration import GROUP_STARTS, Calibration, age_bin, age_group, group_name, raw_interval
-from ldlage.inference.estimates import Estimates
+from ldlage.inference.card import ModelCard
+from ldlage.inference.estimates import Estimates, Outputs
+from ldlage.inference.visits import visits
 
 RESAMPLES = 1000
 BY_SUBJECT = ("coverage", "width", "raw_coverage", "raw_width")  # the promise is to people, not to their images
@@ -88,3 +90,14 @@ def breakdown(scores: pd.DataFrame, rows: pd.DataFrame, attributes: Sequence[str
         "by_attribute": {name: by(name) for name in attributes},
         **({"by_stratum": by("stratum")} if "stratum" in rows else {}),
     }
+
+
+def together(card: ModelCard, rows: pd.DataFrame, outputs: Outputs, level: float) -> dict[str, Any] | None:
+    """Scores one answer for each subject who has several images at one age."""
+    several, groups, ages = visits(rows)
+    if not len(ages):
+        return None
+    calibration = card.calibration_together
+    calibration = calibration if calibration and calibration.supports(level) else None
+    found = Estimates.of(outputs[rows.index.get_indexer(several.index)].pooled(groups).logits, calibration)
+    return summarise(row_scores(found, ages, calibration, level), np.arange(len(ages)))

@@ -1,9 +1,14 @@
-"""Split conformal intervals that hold within each group of true ages. Arrays are (N, K) float64 unless noted."""
+"""Split conformal intervals that hold within each group of true ages. Arrays are (N, K) float64 unless noted.
+
+A function that takes `xp` runs on NumPy arrays, and with `xp=torch` on the tensors that the ONNX export traces.
+"""
 
 import itertools
 import math
 from fractions import Fraction
 from functools import lru_cache
+from types import ModuleType
+from typing import Any
 
 import numpy as np
 from pydantic import BaseModel
@@ -12,6 +17,8 @@ from ldlage.errors import UserError
 
 GROUP_STARTS = (0, 13, 20, 40, 60)
 DEFAULT_LEVEL = 0.9
+
+Array = Any  # of `xp`
 
 
 def age_bin(ages: np.ndarray) -> np.ndarray:
@@ -27,26 +34,30 @@ def group_name(first: int, last: int | None = None) -> str:
     return f"{GROUP_STARTS[first]}" + (f"-{GROUP_STARTS[after] - 1}" if after < len(GROUP_STARTS) else "+")
 
 
-def log_softmax(logits: np.ndarray, temperature: float = 1.0) -> np.ndarray:
-    z = logits.astype(np.float64) / temperature
-    z -= z.max(axis=1, keepdims=True)
-    return z - np.log(np.exp(z).sum(axis=1, keepdims=True))
+def log_softmax(logits: Array, temperature: float = 1.0, xp: ModuleType = np) -> Array:
+    z = xp.asarray(logits, dtype=xp.float64) / temperature
+    z = z - xp.amax(z, 1)[:, None]
+    return z - xp.log(xp.exp(z).sum(1))[:, None]
 
 
-def bin_scores(p: np.ndarray) -> np.ndarray:
-    """How far into a tail each bin lies: |F(k) - p(k) / 2 - 1 / 2|."""
-    return np.abs(p.cumsum(axis=1) - p / 2 - 0.5)
+def bin_scores(p: Array) -> Array:
+    """Scores how far into a tail each bin lies: |F(k) - p(k) / 2 - 1 / 2|."""
+    return abs(p.cumsum(1) - p / 2 - 0.5)
 
 
-def span(keep: np.ndarray, age: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Edges of the smallest run of bins that holds the kept ones and `age`. Whole numbers would miss decimal ages."""
-    keep = keep | (np.arange(keep.shape[1]) == age_bin(age)[:, None])
-    first, last = keep.argmax(axis=1), keep.shape[1] - 1 - keep[:, ::-1].argmax(axis=1)
-    return np.maximum(first - 0.5, 0), last + 0.5
+def span(keep: Array, age: Array, xp: ModuleType = np) -> tuple[Array, Array]:
+    """Finds the smallest run of bins that holds the kept ones and `age`. (N, K) bool, (N,) -> two of (N,).
+
+    The bounds are bin edges, since whole numbers would miss decimal ages.
+    """
+    own = xp.floor(age + 0.5)
+    kept = xp.where(keep, xp.arange(keep.shape[1], dtype=xp.float64), own[:, None])
+    first, last = xp.minimum(xp.amin(kept, 1), own), xp.maximum(xp.amax(kept, 1), own)
+    return xp.clip(first - 0.5, 0, None), last + 0.5
 
 
 def raw_interval(p: np.ndarray, age: np.ndarray, level: float) -> tuple[np.ndarray, np.ndarray]:
-    """Between the distribution's own quantiles. Nothing guarantees this one."""
+    """Finds the range between the distribution's own quantiles, which has no guarantee."""
     below, tail = p.cumsum(axis=1), (1 - level) / 2
     return span((below > tail) & (below - p < 1 - tail), age)
 
@@ -74,7 +85,7 @@ class Calibration(BaseModel):
         return _rank(self.subjects, level) <= self.subjects
 
     def pools(self, level: float) -> list[list[int]]:
-        """Runs of age groups that share a threshold. One too small for the level joins its smaller neighbour."""
+        """Lists the runs of age groups that share a threshold. One too small for the level joins a neighbour."""
         check_level(level)
         if not self.supports(level):
             most = math.floor(1e4 * self.subjects / (self.subjects + 1)) / 1e4
@@ -90,16 +101,16 @@ class Calibration(BaseModel):
             f"it holds over ages {' and '.join(merged)} taken together."
         )
 
-    def thresholds(self, level: float) -> np.ndarray:
-        """For each age group."""
+    def thresholds(self, level: float, bins: int) -> np.ndarray:
+        """Returns the highest score with which each bin is kept, which is that of its age group. -> (K,)."""
         found = np.empty(len(self.scores))
         for pool in self.pools(level):
             scores = sorted(itertools.chain(*(self.scores[group] for group in pool)))
             found[pool] = scores[_rank(len(scores), level) - 1]
-        return found
+        return found[age_group(np.arange(bins))]
 
     def interval(self, p: np.ndarray, age: np.ndarray, level: float) -> tuple[np.ndarray, np.ndarray]:
-        return span(bin_scores(p) <= self.thresholds(level)[age_group(np.arange(p.shape[1]))], age)
+        return span(bin_scores(p) <= self.thresholds(level, p.shape[1]), age)
 
 
 @lru_cache(maxsize=64)  # a server is asked for the same level again and again
@@ -121,7 +132,7 @@ def _rank(subjects: int, level: float) -> int:
 
 
 def fit_temperature(logits: np.ndarray, ages: np.ndarray) -> float:
-    """The one, from 1/4 to 8, that makes the true ages likeliest."""
+    """Finds the temperature, from 1/4 to 8, that makes the true ages likeliest."""
     from scipy.optimize import minimize_scalar  # slow to import, and prediction never needs it
 
     def nll(temperature: float) -> float:

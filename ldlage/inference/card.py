@@ -2,12 +2,16 @@
 
 import hashlib
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel
 
+from ldlage.errors import UserError
 from ldlage.images.pixels import Preprocessing
 from ldlage.inference.calibration import Calibration, check_level
+
+if TYPE_CHECKING:
+    from ldlage.data.dataset import Dataset
 
 FORMAT_VERSION = 2  # version 1 has none of the fields that have defaults
 SYNTHETIC_WARNING = "The model was trained on synthetic walkers: its answers do not hold for real people."
@@ -47,7 +51,7 @@ class ModelCard(BaseModel):
 
     @cached_property
     def id(self) -> str:
-        """The same for two models only if they give the same answers."""
+        """A short hash, which two models share only if they give the same answers."""
         fields = {"weights_sha256", "architecture", "preprocessing", "calibration", "calibration_together"}
         answers = self.model_dump_json(include=fields | {"familiarity_sha256"}, exclude_defaults=True)
         return hashlib.sha256(answers.encode()).hexdigest()[:12]
@@ -55,12 +59,24 @@ class ModelCard(BaseModel):
     def changed(self, **fields: Any) -> "ModelCard":
         return ModelCard(**{name: getattr(self, name) for name in ModelCard.model_fields} | fields)
 
+    @property
+    def fp16(self) -> bool:
+        """Whether a GPU may take the tuned path, which `train.tuned=false` turns off for the model's life."""
+        return self.settings.get("train.tuned", True)
+
+    def require_compatible(self, data: "Dataset") -> None:
+        """Refuses a data set whose images or ages the model cannot take."""
+        data.require_images(self.preprocessing)
+        oldest = self.architecture.bins - 1
+        if data.manifest.age_range[1] > oldest:
+            raise UserError(f"{data.url} has ages past the model's last bin. Prepare it with data.max_age={oldest}.")
+
     def check_level(self, level: float, together: bool = False) -> None:
         calibration = self.calibration_together if together else self.calibration
         (calibration.pools if calibration else check_level)(level)
 
     def caveat(self, level: float, together: bool = False) -> str | None:
-        """Where the intervals promise less than usual."""
+        """Says where the intervals promise less than usual."""
         if calibration := self.calibration_together if together else self.calibration:
             return calibration.caveat(level)
         if self.calibration:

@@ -1,12 +1,13 @@
 """From a network's logits to ages, distributions and intervals."""
 
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Self
 
 import numpy as np
 
 from ldlage.errors import UserError
-from ldlage.inference.calibration import Calibration, log_softmax
+from ldlage.inference.calibration import Array, Calibration, log_softmax
 
 
 @dataclass(frozen=True)
@@ -20,19 +21,19 @@ class Outputs:
         return Outputs(self.logits[rows], None if self.unfamiliar is None else self.unfamiliar[rows])
 
     def pooled(self, groups: np.ndarray) -> "Outputs":
-        """One row for each group from 0: the mean of its distributions, and unfamiliar if any of its images is."""
+        """Averages the distributions of each group, numbered from 0. It is unfamiliar if any of its images is."""
         np.add.at(total := np.zeros((groups.max() + 1, self.logits.shape[1])), groups, np.exp(log_softmax(self.logits)))
         flags = None if self.unfamiliar is None else np.bincount(groups, self.unfamiliar) > 0
         return Outputs(np.log(total + 1e-300), flags)
 
     def unless_unfamiliar(self, bounds: np.ndarray) -> list[float | None]:
-        """No interval holds there."""
+        """Replaces the bounds of unfamiliar images with None, since no interval holds there."""
         return (bounds if self.unfamiliar is None else np.where(self.unfamiliar, np.array(None), bounds)).tolist()
 
 
 @dataclass(frozen=True)
 class Estimates:
-    """For N images at once."""
+    """The ages and distributions of N images."""
 
     age: np.ndarray  # (N,): Eq. 7 on the network's own distribution, which calibration never moves
     log_p: np.ndarray  # (N, K), at the calibrated temperature, as are `p` and `std`
@@ -40,17 +41,17 @@ class Estimates:
     std: np.ndarray
 
     @classmethod
-    def of(cls, logits: np.ndarray, calibration: Calibration | None) -> Self:
-        bins = np.arange(logits.shape[1])
-        log_p = log_softmax(logits, calibration.temperature if calibration else 1.0)
-        p = np.exp(log_p)
-        variance = (p * (bins - (p @ bins)[:, None]) ** 2).sum(axis=1)
-        return cls(np.exp(log_softmax(logits)) @ bins, log_p, p, np.sqrt(variance))
+    def of(cls, logits: Array, calibration: Calibration | None, xp: ModuleType = np) -> Self:
+        bins = xp.arange(logits.shape[1], dtype=xp.float64)
+        log_p = log_softmax(logits, calibration.temperature if calibration else 1.0, xp)
+        p = xp.exp(log_p)
+        variance = (p * (bins - (p * bins).sum(1)[:, None]) ** 2).sum(1)
+        return cls((xp.exp(log_softmax(logits, xp=xp)) * bins).sum(1), log_p, p, xp.sqrt(variance))
 
 
 @dataclass(frozen=True)
 class Prediction:
-    """For one input. With an `error` there is nothing else; `lower` and `upper` need a calibrated model."""
+    """The answer for one input. With an `error` there is nothing else; the bounds need a calibrated model."""
 
     source: str
     age: float | None = None
@@ -62,7 +63,7 @@ class Prediction:
     unfamiliar: bool | None = None  # unlike the data that the model knows; it then has no `lower` or `upper`
 
     def probability(self, youngest: float, oldest: float) -> float | None:
-        """That the age, to the nearest year, is in this range, both ends included."""
+        """Returns the probability that the age, to the nearest year, is in this range, both ends included."""
         check_range(youngest, oldest)
         if self.distribution is None:
             return None

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from ldlage import console
-from ldlage.errors import first_line
+from ldlage.models.fallback import first_verified
 from ldlage.models.loss import point_estimate
 from ldlage.models.networks import GEINet, as_input, has_rewrite
 
@@ -19,11 +19,14 @@ _agrees: WeakKeyDictionary[nn.Module, bool] = WeakKeyDictionary()
 
 
 @torch.inference_mode()
-def logits(network: nn.Module, parts: Iterable[Tensor | np.ndarray]) -> Tensor:
-    """Parts (n, H, W, C) uint8 anywhere -> (N, K) on the CPU, from the network in evaluation mode."""
+def logits(network: nn.Module, parts: Iterable[Tensor | np.ndarray], fp16: bool = False) -> Tensor:
+    """Runs the network in evaluation mode. Parts (n, H, W, C) uint8 anywhere -> (N, K) on the CPU.
+
+    With `fp16`, GEINet on a GPU takes its rewrite for each full batch.
+    """
     if network.training:
         network.eval()
-    return torch.cat([batch for pixels in parts for batch in _in_turn(network, torch.as_tensor(pixels))]).cpu()
+    return torch.cat([batch for pixels in parts for batch in _batches(network, torch.as_tensor(pixels), fp16)]).cpu()
 
 
 def in_batches(pixels: Tensor, device: torch.device) -> Sequence[Tensor]:
@@ -31,9 +34,9 @@ def in_batches(pixels: Tensor, device: torch.device) -> Sequence[Tensor]:
     return pixels.split(max(1, budget // (pixels.shape[1] * pixels.shape[2])))
 
 
-def _in_turn(network: nn.Module, pixels: Tensor) -> Iterator[Tensor]:
+def _batches(network: nn.Module, pixels: Tensor, fp16: bool) -> Iterator[Tensor]:
     device = next(network.parameters()).device
-    if device.type == "cuda" and has_rewrite(network, pixels):
+    if fp16 and device.type == "cuda" and has_rewrite(network, pixels):
         while len(pixels) >= REWRITE_BATCH and rewrite_agrees(
             network, x := as_input(pixels[:REWRITE_BATCH].to(device))
         ):
@@ -44,21 +47,20 @@ def _in_turn(network: nn.Module, pixels: Tensor) -> Iterator[Tensor]:
 
 
 def rewrite_agrees(network: GEINet, x: Tensor) -> bool:
-    """With the plain network's ages, on the first batch that it was asked about."""
+    """Whether the rewrite gave the plain network's ages, on the first batch that it was asked about."""
+
+    def find_fault(outputs: Tensor) -> str | None:
+        gap = (point_estimate(outputs) - point_estimate(network(x))).abs().max().item()
+        return None if gap <= REWRITE_TOLERANCE else f"it moves an age by {gap:.2g} years"
+
     if network not in _agrees:
-        try:
-            gap = (point_estimate(_rewritten(network, x)) - point_estimate(network(x))).abs().max().item()
-            fault = None if gap <= REWRITE_TOLERANCE else f"it moves an age by {gap:.2g} years"
-        except Exception as error:  # no C compiler, too little shared memory, an old driver
-            fault = first_line(error)
-        if fault:
-            console.info(f"Predicting with plain GEINet, not its rewrite: {fault}")
-        _agrees[network] = not fault
+        rewrite = {"GEINet's fp16 rewrite": lambda: _rewritten(network, x)}
+        _agrees[network] = first_verified(rewrite, find_fault, console.info) is not None
     return _agrees[network]
 
 
 def _rewritten(network: GEINet, x: Tensor) -> Tensor:
-    """Convolutions in fp16, which is as precise as the TF32 that cuDNN uses by default. The head stays in fp32."""
+    """Runs the convolutions in fp16, which is as precise as cuDNN's default of TF32. The head stays in fp32."""
     from ldlage.models import fast_geinet  # needs Triton, which only torch's GPU builds bring
 
     with torch.autocast(x.device.type, torch.float16):

@@ -11,7 +11,7 @@ from ldlage.inference.estimates import Prediction, check_range
 
 
 @dataclass(frozen=True)
-class Options:
+class PredictOptions:
     level: float = DEFAULT_LEVEL
     between: tuple[float, float] | None = None
     rank: bool = False  # likeliest in that range first

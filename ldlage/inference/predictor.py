@@ -1,8 +1,9 @@
 """The one predictor, behind Python, the command line, batch jobs and HTTP."""
 
+import copy
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -30,10 +31,16 @@ class Model:
     url: str
     card: ModelCard
     network: nn.Module
-    familiarity: OODDetector | None
+    ood: OODDetector | None
 
     def __repr__(self) -> str:
         return f"<ldlage model {self.card.id}: {self.card.architecture.name} for {self.card.preprocessing}>"
+
+    def on(self, device: str) -> "Model":
+        """Returns the model on `cpu`, on `gpu`, or with `auto` on a GPU if there is one."""
+        if (target := store.torch_device(device)) == next(self.network.parameters()).device.type:
+            return self
+        return replace(self, network=copy.deepcopy(self.network).to(target))
 
     def predict(self, images: Input | Iterable[Input], level: float = DEFAULT_LEVEL) -> list[Prediction]:
         """One prediction for each image or walk, in order; a bad one gets an `error` and no age.
@@ -48,13 +55,13 @@ class Model:
         return self.answer_together(decoded, level)
 
     def stream(self, images: Input | Iterable[Input], level: float = DEFAULT_LEVEL) -> Iterator[Prediction]:
-        """`predict`, as results come."""
+        """Yields the answers of `predict` as they come."""
         self.card.check_level(level)
         for chunk in self.chunks(images):
             yield from self.answer(self.decode(chunk, inputs.CORES), level)
 
     def chunks(self, images: Input | Iterable[Input]) -> Iterator[list[Item]]:
-        """As many items as are decoded at once. A walk counts as its frames."""
+        """Divides the inputs into lists that are decoded at once. A walk counts as its frames."""
         most = min(FILES_AT_ONCE, PIXELS_AT_ONCE // math.prod(self.card.preprocessing.shape))
         chunk, files = [], 0
         for item in inputs.expand(images, walks=self.card.preprocessing.kind == "gei"):
@@ -71,22 +78,22 @@ class Model:
         ]
 
     def outputs_for(self, decoded: Sequence[Decoded]) -> Outputs:
-        """For those that have pixels."""
+        """Runs the network on the inputs that could be decoded."""
         good = [pixels for _, pixels in decoded if isinstance(pixels, np.ndarray)]
         return self.outputs([np.stack(good)] if good else [])
 
     @torch.inference_mode()
     def outputs(self, batches: Iterable[np.ndarray]) -> Outputs:
-        """From pixels as `prepare` stores them, (n, H, W, C) uint8."""
+        """Runs the network on batches of pixels as `prepare` stores them, (n, H, W, C) uint8."""
         found, ood_scores = [torch.empty(0, self.card.architecture.bins)], [torch.empty(0)]
         for pixels in map(torch.from_numpy, batches):
-            found.append(forward.logits(self.network, [pixels]))
-            if self.familiarity:
-                ood_scores += map(self.familiarity, forward.in_batches(pixels, pixels.device))
-        return Outputs(torch.cat(found).numpy(), (torch.cat(ood_scores) > 1).numpy() if self.familiarity else None)
+            found.append(forward.logits(self.network, [pixels], self.card.fp16))
+            if self.ood:
+                ood_scores += map(self.ood, forward.in_batches(pixels, pixels.device))
+        return Outputs(torch.cat(found).numpy(), (torch.cat(ood_scores) > 1).numpy() if self.ood else None)
 
     def answer(self, decoded: Sequence[Decoded], level: float, outputs: Outputs | None = None) -> list[Prediction]:
-        """A server gives the `outputs`, having run several callers' images at once."""
+        """Makes a prediction of each input. A server, which batches its callers, brings the `outputs`."""
         answers = _answers(outputs or self.outputs_for(decoded), self.card.calibration, level)
         return [
             Prediction(source, error=pixels) if isinstance(pixels, str) else Prediction(source, *next(answers))
@@ -112,7 +119,7 @@ class Model:
 
 
 def _answers(outputs: Outputs, calibration: Calibration | None, level: float) -> Iterator[tuple]:
-    """The fields of a Prediction, after its source."""
+    """Yields each image's fields of a Prediction, after its source."""
     found = Estimates.of(outputs.logits, calibration)
     nothing = [None] * len(found.age)
     bounds = calibration.interval(found.p, found.age, level) if calibration else None
@@ -122,7 +129,7 @@ def _answers(outputs: Outputs, calibration: Calibration | None, level: float) ->
 
 
 def load(path: storage.PathLike, device: str | None = None) -> Model:
-    """Opens a model folder, or a run that holds one. It runs on a GPU if there is one, or on a torch `device`."""
+    """Opens a model folder, or a run that holds one. `device` is `cpu`, `gpu` or torch's name; by default, any GPU."""
     card = store.read_card(url := store.find(path))
     network = store.restore(card.architecture, card.preprocessing, store.read_weights(url, card), device)
-    return Model(url, card, network, store.read_familiarity(url, card))
+    return Model(url, card, network, store.read_ood(url, card))

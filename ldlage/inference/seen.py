@@ -13,34 +13,43 @@ from ldlage.data.subjects import subject_key
 if TYPE_CHECKING:
     import pandas as pd
 
+    from ldlage.data.dataset import Manifest
+
 
 class Seen(BaseModel):
     salt: str = ""
     subjects: list[str] = []
     images: list[str] = []
+    # For each data set that was declared to show other people, by fingerprint: the only subjects that count there.
+    subjects_by_dataset: dict[str, list[str]] = {}
 
-    def adding(self, subjects: Iterable[str], digests: Iterable[str]) -> Self:
-        """A model that is made from another has seen what that one has, so it keeps the salt."""
+    def adding(self, rows: "pd.DataFrame", data: "Manifest", other_people: bool = False) -> Self:
+        """Adds rows of a data set's index. Nobody is forgotten: a model has seen all that its parent has."""
         salt = self.salt or secrets.token_hex(16)
+        new = _hashes(salt, map(subject_key, rows["subject"])) if data.has_subject_ids else []
+        by_dataset: dict[str, list[str]] = ({data.fingerprint: []} if other_people else {}) | self.subjects_by_dataset
+        for fingerprint, known in by_dataset.items():
+            if fingerprint == data.fingerprint or not other_people:
+                by_dataset[fingerprint] = sorted({*known, *new})
+        images = sorted({*self.images, *_hashes(salt, {*rows["digest"], *rows["copy_group"]})})
         return type(self)(
-            salt=salt,
-            subjects=sorted({*self.subjects, *_hashes(salt, map(subject_key, subjects))}),
-            images=sorted({*self.images, *_hashes(salt, digests)}),
+            salt=salt, subjects=sorted({*self.subjects, *new}), images=images, subjects_by_dataset=by_dataset
         )
 
-    def of_images(self) -> Self:
-        """For data whose IDs name other people."""
-        return self.model_copy(update={"subjects": []})
-
-    def knows(self, rows: "pd.DataFrame") -> np.ndarray:
-        """For rows of a data set's index."""
-        return np.logical_or(self.knows_subjects(rows["subject"]), self.knows_images(rows["digest"]))
+    def knows(self, rows: "pd.DataFrame", data: "Manifest", other_people: bool = False) -> np.ndarray:
+        """Marks the rows of a data set's index whose subject, image or near copy was seen. -> (N,) bool."""
+        subjects = self.subjects_by_dataset.get(data.fingerprint, [] if other_people else self.subjects)
+        by_subject = self._among(map(subject_key, rows["subject"]), subjects if data.has_subject_ids else [])
+        return np.logical_or.reduce([by_subject, *(self.knows_images(rows[name]) for name in ("digest", "copy_group"))])
 
     def knows_subjects(self, subjects: Iterable[str]) -> list[bool]:
-        return list(map(set(self.subjects).__contains__, _hashes(self.salt, map(subject_key, subjects))))
+        return self._among(map(subject_key, subjects), self.subjects)
 
     def knows_images(self, digests: Iterable[str]) -> list[bool]:
-        return list(map(set(self.images).__contains__, _hashes(self.salt, digests)))
+        return self._among(digests, self.images)
+
+    def _among(self, names: Iterable[str], hashes: list[str]) -> list[bool]:
+        return list(map(set(hashes).__contains__, _hashes(self.salt, names)))
 
 
 def _hashes(salt: str, names: Iterable[str]) -> list[str]:

@@ -14,7 +14,7 @@ from ldlage.inference.seen import Seen
 from ldlage.io import records, storage
 from ldlage.models import networks
 
-CARD, WEIGHTS, FAMILIARITY, SEEN = "model.json", "weights.safetensors", "familiarity.safetensors", "seen.json"
+CARD, WEIGHTS, OOD, SEEN = "model.json", "weights.safetensors", "familiarity.safetensors", "seen.json"
 
 
 def find(path: storage.PathLike) -> str:
@@ -23,7 +23,10 @@ def find(path: storage.PathLike) -> str:
     for url in (given, storage.join(given, "model")):
         if storage.exists(storage.join(url, CARD)):
             return url
-    raise UserError(f"{given} holds no model. Name a model folder, or a finished run of `train` or `tune`.")
+    stopped = (
+        " `ldlage calibrate` makes a model of a stopped run." if storage.exists(storage.join(given, "run.json")) else ""
+    )
+    raise UserError(f"{given} holds no model. Name a model folder, or a finished run of `train` or `tune`.{stopped}")
 
 
 def read_card(url: str) -> ModelCard:
@@ -34,17 +37,17 @@ def read_weights(url: str, card: ModelCard) -> bytes:
     return _verified(storage.join(url, WEIGHTS), card.weights_sha256)
 
 
-def read_familiarity(url: str, card: ModelCard) -> OODDetector | None:
+def read_ood(url: str, card: ModelCard) -> OODDetector | None:
     if card.familiarity_sha256 is None:
         return None
-    familiarity = OODDetector(card.preprocessing.height, card.preprocessing.width)
-    stored = _verified(storage.join(url, FAMILIARITY), card.familiarity_sha256)
-    familiarity.load_state_dict(safetensors.torch.load(stored))
-    return familiarity
+    ood = OODDetector(card.preprocessing.height, card.preprocessing.width)
+    stored = _verified(storage.join(url, OOD), card.familiarity_sha256)
+    ood.load_state_dict(safetensors.torch.load(stored))
+    return ood
 
 
 def read_seen(url: str) -> Seen | None:
-    """A published model may come without it."""
+    """Reads whom the model has seen. A published model may come without that file."""
     return records.read(file, Seen) if storage.exists(file := storage.join(url, SEEN)) else None
 
 
@@ -52,18 +55,26 @@ def restore(architecture: Architecture, images: Preprocessing, weights: bytes, d
     members = [networks.build(architecture.name, images.shape, architecture.bins) for _ in range(architecture.members)]
     (members[0] if len(members) == 1 else nn.ModuleList(members)).load_state_dict(safetensors.torch.load(weights))
     network = networks.Average(members, architecture.mirror) if members[1:] or architecture.mirror else members[0]
-    return network.eval().to(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+    return network.eval().to(torch_device(device))
+
+
+def torch_device(device: str | None) -> str:
+    if device == "gpu" and not torch.cuda.is_available():
+        raise UserError("torch sees no GPU here. Use the device cpu, or --address for a cluster that has one.")
+    if device in (None, "auto", "gpu"):
+        return "cuda" if torch.cuda.is_available() else "cpu"
+    return str(device)
 
 
 def checksum(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 
 
-def save(url: str, card: ModelCard, weights: bytes, familiarity: OODDetector, seen: Seen) -> None:
-    tensors = safetensors.torch.save({name: each.contiguous() for name, each in familiarity.state_dict().items()})
+def save(url: str, card: ModelCard, weights: bytes, ood: OODDetector, seen: Seen) -> None:
+    tensors = safetensors.torch.save({name: each.contiguous() for name, each in ood.state_dict().items()})
     card = card.changed(format_version=FORMAT_VERSION, familiarity_sha256=checksum(tensors))
     storage.write(storage.join(url, WEIGHTS), weights)
-    storage.write(storage.join(url, FAMILIARITY), tensors)
+    storage.write(storage.join(url, OOD), tensors)
     records.write(storage.join(url, SEEN), seen.model_dump())
     records.write(storage.join(url, CARD), card.model_dump(mode="json"))  # last: now it is a model
 

@@ -5,17 +5,17 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from ldlage.inference.estimates import Prediction
-from ldlage.inference.options import Options
+from ldlage.inference.options import PredictOptions
 from ldlage.io.csv_output import to_csv
 
 ROWS_PER_GROUP = 65_536
 
 
-def as_csv(answers: Iterable[Prediction], options: Options, bins: int) -> bytes:
+def as_csv(answers: Iterable[Prediction], options: PredictOptions, bins: int) -> bytes:
     return to_csv(_header(options, bins), _rows(answers, options, bins))
 
 
-def as_parquet(answers: Iterable[Prediction], options: Options, bins: int) -> bytes:
+def as_parquet(answers: Iterable[Prediction], options: PredictOptions, bins: int) -> bytes:
     import pyarrow as pa  # a prediction for CSV is done before this is imported
     import pyarrow.parquet as pq
 
@@ -28,12 +28,12 @@ def as_parquet(answers: Iterable[Prediction], options: Options, bins: int) -> by
     return out.getvalue().to_pybytes()
 
 
-def _header(options: Options, bins: int) -> list[str]:
+def _header(options: PredictOptions, bins: int) -> list[str]:
     *first, last = (name for name in options.fields(Prediction("")) if name != "distribution")
     return [*first, *(f"p{age}" for age in range(bins * options.distribution)), last]
 
 
-def _rows(answers: Iterable[Prediction], options: Options, bins: int) -> Iterator[list[Any]]:
+def _rows(answers: Iterable[Prediction], options: PredictOptions, bins: int) -> Iterator[list[Any]]:
     for fields in map(options.fields, answers):
         each_age = fields.pop("distribution") or [None] * bins if options.distribution else []
         *first, last = fields.values()

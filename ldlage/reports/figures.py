@@ -117,7 +117,8 @@ def training(results: Results) -> Figure:
         axes.axvline(results.card.epoch, color=ORANGE, lw=1, ls="--", label="Epoch kept")
         axes.set(xlabel="Epoch", ylabel=title)
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    axes.legend(loc="upper center")
+    if curves:  # a run that stopped within its first epoch has none
+        axes.legend(loc="upper center")
     return figure
 
 

@@ -1,7 +1,6 @@
 """The report of a sweep: the winner, what mattered, and every trial."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +15,7 @@ from ldlage.data.dataset import Manifest
 from ldlage.reports import plots
 from ldlage.reports.pages import fill
 from ldlage.reports.plots import BLUE, GREY, ORANGE
+from ldlage.tuning.trial import as_words, short
 
 MIN_FOR_IMPORTANCE = 3  # combinations for each setting
 
@@ -31,17 +31,12 @@ class Sweep:
     manifest: Manifest
 
 
-def words(values: Mapping[str, Any]) -> str:
-    """Returns settings as the `key=value` words of a command line."""
-    return " ".join(f"{key}={_short(value)}" for key, value in values.items())
-
-
 def render(sweep: Sweep, metrics: dict[str, Any]) -> str:
     table, importance = sweep.table, _importance(sweep)
     ranked = table.dropna(subset="rank").groupby("trial", sort=False)["validation_mae"]
     error = metrics["winner"]["validation_mae"] / math.sqrt(sweep.validation_subjects)
     facts = {
-        "winner": words(metrics["winner"]["values"]),
+        "winner": as_words(metrics["winner"]["values"]),
         "states": table["state"].value_counts().to_dict(),
         "error": error,
         "close": int((ranked.mean() <= ranked.mean().min() + error).sum()) - 1,
@@ -51,11 +46,7 @@ def render(sweep: Sweep, metrics: dict[str, Any]) -> str:
     }
     with plots.style():
         drawn = {"settings": _settings(sweep, importance), "curves": _curves(sweep)}
-        return fill("sweep.html", drawn, m=metrics, sweep=sweep, short=_short, importance=importance, **facts)
-
-
-def _short(value: Any) -> str:
-    return f"{value:.3g}" if isinstance(value, float) else str(value).lower()
+        return fill("sweep.html", drawn, m=metrics, sweep=sweep, short=short, importance=importance, **facts)
 
 
 def _importance(sweep: Sweep) -> dict[str, float]:
@@ -88,7 +79,7 @@ def _panel(axes: Axes, table: pd.DataFrame, key: str, dimension: Any) -> None:
     x = table[key]
     if isinstance(dimension, CategoricalDistribution):
         x = x.map(lambda value: dimension.choices.index(None if pd.isna(value) else value))
-        axes.set_xticks(range(len(dimension.choices)), map(_short, dimension.choices))
+        axes.set_xticks(range(len(dimension.choices)), map(short, dimension.choices))
         axes.set_xlim(-0.5, len(dimension.choices) - 0.5)
     elif dimension.log:
         axes.set_xscale("log")

@@ -1,6 +1,8 @@
-"""Variables that make torch quicker on a CPU. It reads them once, so they are set for whole processes."""
+"""Environment variables: those that make torch quicker on a CPU, and setting any for a while."""
 
 import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
 TORCH = {
     "OMP_WAIT_POLICY": "PASSIVE",  # threads that spin while they wait halve the speed when another program takes a core
@@ -9,5 +11,17 @@ TORCH = {
 
 
 def for_torch() -> dict[str, str]:
-    """Those that the user has not set."""
+    """Returns the variables for torch that the user has not set. It reads them once, as it is imported."""
     return {name: value for name, value in TORCH.items() if name not in os.environ}
+
+
+@contextmanager
+def variables(values: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ[name] for name in values if name in os.environ}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name in values:
+            os.environ.pop(name, None)
+        os.environ.update(before)

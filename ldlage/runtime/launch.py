@@ -1,28 +1,30 @@
-"""Whether a job is worth starting Ray for. Importing this does not import Ray."""
+"""The one rule for when a command uses Ray. Importing this does not import Ray."""
 
-import os
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
-import pyarrow as pa
+if TYPE_CHECKING:
+    import pyarrow as pa
 
-Map = Callable[[Callable[[pa.Table], pa.Table], Sequence[pa.Table]], Iterator[pa.Table]]
+MapTables = Callable[[Callable[["pa.Table"], "pa.Table"], Sequence["pa.Table"]], Iterator["pa.Table"]]
 
 
 def without_ray(small: bool, address: str | None) -> bool:
-    """A small job ends before a private Ray would have started. A cluster that is named or connected gets it."""
-    connected = "ray" in sys.modules and sys.modules["ray"].is_initialized()
-    return small and not (address or os.environ.get("RAY_ADDRESS") or connected)
+    """A small job runs in this process, since it ends before Ray's workers would start, unless it names a cluster."""
+    return small and not address
 
 
 @contextmanager
-def mapping(here: bool, address: str | None, reads: Sequence[str] = (), writes: Sequence[str] = ()) -> Iterator[Map]:
-    """`map`, in this process or on Ray Data."""
+def mapping(
+    here: bool, address: str | None, reads: Sequence[str] = (), writes: Sequence[str] = ()
+) -> Iterator[MapTables]:
+    """Gives `map` for tables, in this process or on Ray Data."""
     if here:
         yield map
         return
-    from ldlage.runtime import cluster
+    from ldlage.runtime import cluster, data, resources
 
-    with cluster.session(address, reads, writes):
-        yield lambda function, tables: cluster.results(cluster.map_tables(function, tables))
+    with cluster.session(address, reads, writes) as paths:
+        resources.request(resources.Demand("cpu"), paths).wait_until_free([{"CPU": 1}])
+        yield lambda function, tables: data.map_tasks(paths.guarded(function), tables)

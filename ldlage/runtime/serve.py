@@ -10,13 +10,10 @@ import torch
 from fastapi import FastAPI
 from pydantic import BaseModel, ConfigDict
 from ray import serve
-from ray.experimental import internal_kv
-from ray.serve._private import constants
-from ray.serve.config import HTTPOptions
-from ray.serve.context import _get_global_client
 
 from ldlage.errors import UserError
 from ldlage.inference.predictor import Model, load
+from ldlage.runtime import compat
 from ldlage.serving import access, api
 from ldlage.serving.metrics import Metrics
 
@@ -37,12 +34,17 @@ class Arguments(BaseModel):
     key_digest: str | None = None  # else that of the key in the replica's environment
 
 
-def build(arguments: Arguments) -> serve.Application:
+def reservation(gpu: bool) -> dict[str, float]:
     """A replica reserves half of what it uses, so that an update has room to start the new ones beside the old."""
+    return {"GPU": 0.5} if gpu else {"CPU": 1}
+
+
+def build(arguments: Arguments) -> serve.Application:
+    reserved = reservation(arguments.gpu)
     deployment = serve.deployment(
         Replica,
         name="predictor",
-        ray_actor_options={"num_cpus": 0, "num_gpus": 0.5} if arguments.gpu else {"num_cpus": 1},
+        ray_actor_options={"num_cpus": reserved.get("CPU", 0), "num_gpus": reserved.get("GPU", 0)},
         autoscaling_config={
             "min_replicas": arguments.min_replicas,
             "max_replicas": max(arguments.min_replicas, arguments.max_replicas),
@@ -71,16 +73,10 @@ def working_model(url: str, device: str) -> Model:
     return model
 
 
-def http_options() -> HTTPOptions | None:
-    """Of the Serve that runs on this cluster, if one does."""
-    client = _get_global_client(raise_if_no_controller_running=False)
-    return client.http_config if client else None
-
-
 def reachable_host() -> str:
-    """Behind HAProxy, replicas listen on every interface, whatever the options say."""
-    options = http_options()
-    return options.host if options and options.host and not constants.RAY_SERVE_ENABLE_HA_PROXY else "0.0.0.0"
+    """The address on which others can reach a replica."""
+    address = compat.serve_address()
+    return address[0] if address and not compat.serve_uses_haproxy() else "0.0.0.0"
 
 
 @serve.ingress()
@@ -97,13 +93,13 @@ class Replica:
         return api.create(self._model, self._metrics, self._key_digest, self._others_metrics)
 
     async def check_health(self) -> None:
-        internal_kv._internal_kv_put(METRICS + self._name.encode(), pickle.dumps((time.time(), self._metrics.text())))
+        compat.kv_put(METRICS + self._name.encode(), pickle.dumps((time.time(), self._metrics.text())))
 
     def _others_metrics(self) -> Iterator[bytes]:
-        for key in internal_kv._internal_kv_list(METRICS):
-            if key != METRICS + self._name.encode() and (stored := internal_kv._internal_kv_get(key)):
+        for key in compat.kv_list(METRICS):
+            if key != METRICS + self._name.encode() and (stored := compat.kv_get(key)):
                 written, text = pickle.loads(stored)
                 if time.time() - written < 24 * CHECK_SECONDS:
                     yield text
                 else:  # that replica is gone
-                    internal_kv._internal_kv_del(key)
+                    compat.kv_delete(key)

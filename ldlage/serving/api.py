@@ -5,7 +5,7 @@ import base64
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from importlib import metadata, resources
+from importlib import resources
 from typing import Annotated, Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from fastapi_offline import FastAPIOffline
 from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.requests import ClientDisconnect
 
+import ldlage
 from ldlage.errors import UserError
 from ldlage.images import pixels
 from ldlage.inference.calibration import DEFAULT_LEVEL
@@ -36,7 +37,7 @@ class Service:
 
     def __init__(self, model: Model, metrics: Metrics) -> None:
         self.model, self.metrics = model, metrics
-        self._batcher, self._room, self._decoders = Batcher(model), uploads.Room(), ThreadPoolExecutor(DECODERS)
+        self._batcher, self._room, self._decoders = Batcher(model), uploads.BodyBudget(), ThreadPoolExecutor(DECODERS)
 
     async def predict(self, request: Request, query: schema.Query) -> Response:
         began, chunks, status = time.perf_counter(), list[bytes](), 500
@@ -95,7 +96,7 @@ def create(model: Model, metrics: Metrics, key_digest: str | None, others: Calla
     app = FastAPIOffline(
         title="ldlage",
         summary="Age as a distribution, with an interval that holds",
-        version=metadata.version("ldlage"),
+        version=ldlage.__version__,
         redoc_url=None,
         swagger_ui_parameters={"validatorUrl": None},  # or the page would call swagger.io
     )

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, ConfigDict, Field
 
 from ldlage.inference.calibration import DEFAULT_LEVEL
-from ldlage.inference.options import Options
+from ldlage.inference.options import PredictOptions
 
 AGE = r"[0-9]{1,3}(\.[0-9]{1,6})?"
 
@@ -22,10 +22,10 @@ class Query(BaseModel):
     together: bool = Field(False, description="All inputs show one person at one age: gives one prediction")
     image: bool = Field(False, description="Adds what the network saw, such as a walk's GEI")
 
-    def options(self) -> Options:
+    def options(self) -> PredictOptions:
         youngest, _, oldest = (self.between or "").partition(",")
         between = (float(youngest), float(oldest)) if self.between else None
-        return Options(self.level, between, self.rank, self.distribution, self.together)
+        return PredictOptions(self.level, between, self.rank, self.distribution, self.together)
 
 
 class Answer(BaseModel):

@@ -80,7 +80,7 @@ class Upload:
         return parts[b"files"], named
 
 
-class Room:
+class BodyBudget:
     """Bounds the bytes of all the bodies that a replica holds."""
 
     MAX_TOTAL_BYTES = 8 * MAX_BYTES

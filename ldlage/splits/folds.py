@@ -14,7 +14,7 @@ from ldlage.data.subjects import shuffled
 from ldlage.errors import UserError
 from ldlage.io import storage
 from ldlage.splits import assignment, audit
-from ldlage.splits.holdout import by_role
+from ldlage.splits.holdout import by_role, split_keys
 from ldlage.splits.population import stratify
 
 AVERAGED = ("n", "mae", "cs1", "cs5", "cs10", "nll", "crps", "coverage", "width", "raw_coverage", "raw_width")
@@ -31,13 +31,13 @@ class Fold:
     _dealt: dict[HoldoutConfig, dict[str, pd.DataFrame]] = field(default_factory=dict)
 
     def rows(self, holdout: HoldoutConfig) -> dict[str, pd.DataFrame]:
-        """By role."""
+        """Returns the fold's rows by role."""
         if holdout not in self._dealt:
             self._dealt[holdout] = by_role(self.index, holdout)
         return self._dealt[holdout]
 
 
-def plan(
+def plan_folds(
     data: Dataset, split: storage.PathLike | None, candidates: int, allow_leakage: bool, folds: int | None
 ) -> list[Fold]:
     if split is None and (candidates != 1 or allow_leakage):
@@ -51,11 +51,12 @@ def plan(
 
 def _k_folds(data: Dataset, index: pd.DataFrame, count: int) -> list[Fold]:
     """Every subject of both sides is tested once. They are dealt in order of age, so that the folds are alike."""
-    ages = index.groupby("subject")["age"].mean()
+    keys = split_keys(index)
+    ages = index["age"].groupby(keys).mean()
     if not 2 <= count <= len(ages):
         raise UserError(f"--folds must be from 2 to the number of subjects, {len(ages):,}.")
     dealt = ages[shuffled(ages.index, "folds", 0)].sort_values(kind="stable").index
-    fold = index["subject"].map({subject: place % count + 1 for place, subject in enumerate(dealt)})
+    fold = keys.map({subject: place % count + 1 for place, subject in enumerate(dealt)})
     return [
         Fold(str(n), *_with_sides(data, index, fold != n), trains_on=f"all but part {n}") for n in range(1, count + 1)
     ]
@@ -112,8 +113,8 @@ def _leakage(rows: pd.DataFrame, table: str, allowed: bool) -> str | None:
     return f"This split leaks: {leakage}. The figures flatter the model."
 
 
-def combine(done: Sequence[tuple[Fold, dict[str, Any]]]) -> dict[str, Any]:
-    """metrics.json for the protocol: the mean over folds, each fold, and how far the candidates' means spread."""
+def combine_metrics(done: Sequence[tuple[Fold, dict[str, Any]]]) -> dict[str, Any]:
+    """Combines the folds' metrics: their mean, each fold, and how far the candidates' means spread."""
     means = [
         {"candidate": candidate, **_mean([metrics for fold, metrics in done if fold.candidate == candidate])}
         for candidate in sorted({fold.candidate for fold, _ in done})

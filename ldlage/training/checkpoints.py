@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import Self
 
 import safetensors.torch
 import torch
@@ -15,6 +16,7 @@ from ldlage.io import records, storage
 
 FORMAT_VERSION = 1
 KEPT = 2
+PARTS = ("weights", "optimizer", "best_weights")
 
 
 class Progress(BaseModel):
@@ -29,9 +31,9 @@ class Progress(BaseModel):
         return [epoch.validation_mae for epoch in self.history if epoch.validation_mae is not None]
 
     def kept(self, validation_subjects: int) -> Epoch:
-        """The last epoch, unless the best beats it by a standard error: about MAE / sqrt(subjects).
+        """The epoch that a finished run keeps: the last, unless the best beats it by a standard error.
 
-        Otherwise a few dozen subjects would often pick an early, lucky epoch.
+        That is about MAE / sqrt(subjects). Otherwise a few dozen subjects would often pick an early, lucky epoch.
         """
         last, best = self.history[-1], self.best
         if best and (last.validation_mae or 0) > (best.validation_mae or 0) * (1 + validation_subjects**-0.5):
@@ -44,12 +46,32 @@ class Checkpoint:
     progress: Progress
     weights: dict[str, Tensor]
     optimizer: dict[str, Tensor]
-    best_weights: dict[str, Tensor]  # empty without validation subjects
+    best_weights: dict[str, Tensor]
 
-    def chosen(self, validation_subjects: int) -> tuple[int, dict[str, Tensor]]:
-        """The epoch that the model keeps, and its weights."""
-        kept = self.progress.kept(validation_subjects)
-        return kept.epoch, self.weights if kept is self.progress.history[-1] else self.best_weights
+    def chosen(self, epochs: int, validation_subjects: int) -> tuple[int, dict[str, Tensor]]:
+        """Returns the epoch that a model takes, and its weights. A run that stopped early gives its best so far."""
+        progress = self.progress
+        kept = progress.kept(validation_subjects) if len(progress.history) == epochs else progress.best
+        if kept is not None and kept is progress.best:
+            return kept.epoch, self.best_weights
+        return len(progress.history), self.weights
+
+    def to_bytes(self) -> bytes:
+        record = bytearray(self.progress.model_dump_json().encode())
+        tensors = {"progress": torch.frombuffer(record, dtype=torch.uint8)}
+        for part in PARTS:
+            tensors |= {f"{part}:{name}": tensor for name, tensor in getattr(self, part).items()}
+        return serialise(tensors)
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Self:
+        tensors = safetensors.torch.load(data)
+        progress = Progress.model_validate_json(tensors.pop("progress").numpy().tobytes())
+        parts: dict[str, dict[str, Tensor]] = {part: {} for part in PARTS}
+        for key, tensor in tensors.items():
+            part, _, name = key.partition(":")
+            parts.setdefault(part, {})[name] = tensor
+        return cls(progress, *(parts[part] for part in PARTS))
 
 
 def serialise(tensors: Mapping[str, Tensor]) -> bytes:
@@ -57,65 +79,44 @@ def serialise(tensors: Mapping[str, Tensor]) -> bytes:
 
 
 @dataclass(frozen=True)
-class Checkpoints:
+class CheckpointStore:
     folder: str
 
     def urls(self) -> list[str]:
-        """Newest first."""
+        """Lists the checkpoints, newest first."""
         names = (name for name in storage.files(self.folder) if name.startswith("step-"))
         return [storage.join(self.folder, name) for name in sorted(names, reverse=True)]
 
     def save(self, checkpoint: Checkpoint) -> None:
-        record = bytearray(checkpoint.progress.model_dump_json().encode())
-        tensors = {"progress": torch.frombuffer(record, dtype=torch.uint8)}
-        for part in ("weights", "optimizer", "best_weights"):
-            tensors |= {f"{part}:{name}": tensor for name, tensor in getattr(checkpoint, part).items()}
         url = storage.join(self.folder, f"step-{checkpoint.progress.step:09d}.safetensors")
-        storage.write(url, serialise(tensors))
+        storage.write(url, checkpoint.to_bytes())
         for old in [other for other in self.urls() if other < url][KEPT - 1 :]:
             storage.remove(old)
 
-    def latest(self, tell: Callable[[str], None]) -> Checkpoint | None:
+    def latest(self, log: Callable[[str], None]) -> Checkpoint | None:
         for url in self.urls():
             try:
-                return _read(url)
+                checkpoint = Checkpoint.from_bytes(storage.read(url))
             except SafetensorError:
-                tell(f"Passing over {url}, which is damaged.")
+                log(f"Passing over {url}, which is damaged.")
+            else:
+                records.check_version(checkpoint.progress.model_dump(), FORMAT_VERSION, url)
+                return checkpoint
         return None
 
 
-class Uploader:
-    """Saves in the background. Training waits only for a copy, unless the checkpoint before is still on its way."""
+class AsyncSaver:
+    """Saves checkpoints on a thread. Training waits only if the one before is still on its way."""
 
-    def __init__(self, checkpoints: Checkpoints) -> None:
-        self._checkpoints, self._thread = checkpoints, ThreadPoolExecutor(1)
+    def __init__(self, store: CheckpointStore) -> None:
+        self._store, self._thread = store, ThreadPoolExecutor(1)
         self._saving: Future[None] | None = None
 
-    def start(self, checkpoint: Checkpoint) -> None:
-        self.finish()
-        parts = checkpoint.weights, checkpoint.optimizer, checkpoint.best_weights
-        copies = ({name: tensor.detach().to("cpu", copy=True) for name, tensor in part.items()} for part in parts)
-        frozen = Checkpoint(checkpoint.progress.model_copy(deep=True), *copies)
-        self._saving = self._thread.submit(self._checkpoints.save, frozen)
+    def save(self, checkpoint: Checkpoint) -> None:
+        self.wait()
+        self._saving = self._thread.submit(self._store.save, checkpoint)
 
-    def finish(self) -> None:
+    def wait(self) -> None:
         saving, self._saving = self._saving, None
         if saving:
             saving.result()
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, *error: object) -> None:
-        self.finish()
-
-
-def _read(url: str) -> Checkpoint:
-    tensors = safetensors.torch.load(storage.read(url))
-    progress = Progress.model_validate_json(tensors.pop("progress").numpy().tobytes())
-    records.check_version(progress.model_dump(), FORMAT_VERSION, url)
-    parts: dict[str, dict[str, Tensor]] = {"weights": {}, "optimizer": {}, "best_weights": {}}
-    for key, tensor in tensors.items():
-        part, _, name = key.partition(":")
-        parts[part][name] = tensor
-    return Checkpoint(progress, **parts)

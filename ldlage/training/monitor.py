@@ -10,7 +10,7 @@ from tensorboardX import SummaryWriter
 from ldlage import console
 from ldlage.inference.card import Epoch
 from ldlage.io import storage
-from ldlage.training.loop import Event, Status
+from ldlage.training.trainer import Event, Status
 
 
 @contextmanager
@@ -36,7 +36,7 @@ def _line(status: Status, epochs: int) -> str:
 
 
 def to_tensorboard(run: str, epochs: list[Epoch]) -> None:
-    """A new file each time, since an object in a bucket cannot grow. TensorBoard reads them in order of name."""
+    """Writes a new event file, since an object in a bucket cannot grow. TensorBoard reads them in order of name."""
     with tempfile.TemporaryDirectory() as scratch:
         with SummaryWriter(scratch) as writer:
             for epoch in epochs:

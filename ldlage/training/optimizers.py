@@ -25,7 +25,7 @@ class Optimizer:
         self._adam = torch.optim.AdamW(groups, self._rate, fused=True, capturable=self._rate.is_cuda)
 
     def rate(self, step: int) -> float:
-        """One cycle rises in a line, and falls in a line to 0."""
+        """The learning rate at a step. One cycle rises in a line, and falls in a line to 0."""
         if self._settings.schedule == "constant":
             return self._settings.learning_rate
         rising, falling = (step + 1) / (WARM_UP * self._steps), (1 - step / self._steps) / (1 - WARM_UP)
@@ -36,7 +36,7 @@ class Optimizer:
 
     @torch.no_grad()
     def update(self) -> None:
-        """All that differs between steps is in tensors, which change in place: a CUDA graph can replay this."""
+        """Takes one step. All that differs between steps is in tensors, so a CUDA graph can replay this."""
         self._adam.step()
         rate = MUON_RATE * self._rate
         kept = 1 - rate * self._settings.weight_decay
@@ -46,13 +46,15 @@ class Optimizer:
             direction = orthogonalise(nesterov.flatten(1)).view(nesterov.shape).permute(0, 3, 1, 2)
             weight.mul_(kept).addcmul_(direction, rate, value=-1)
 
-    def state(self) -> dict[str, Tensor]:
+    def state_dict(self) -> dict[str, Tensor]:
         adam = self._adam.state
         state = {f"{name}/{key}": value for name, w in self._adam_weights.items() for key, value in adam[w].items()}
         return state | {f"{name}/momentum": value for name, value in self._momentum.items()}
 
-    def load(self, state: dict[str, Tensor]) -> None:
+    def load_state_dict(self, state: dict[str, Tensor]) -> None:
         for name, weight in self._adam_weights.items():
+            if f"{name}/step" not in state:  # Adam makes its state at the first update
+                continue
             # Fused Adam walks a weight and its moments in memory order, so they must share a layout.
             moments = {key: torch.empty_like(weight).copy_(state[f"{name}/{key}"]) for key in ("exp_avg", "exp_avg_sq")}
             self._adam.state[weight] = moments | {"step": state[f"{name}/step"].to(weight.device, copy=True)}

@@ -1,11 +1,10 @@
-"""From a batch to gradients, on one worker and over all of them."""
+"""From a batch to its loss and gradients."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
-import torch.distributed as dist
 from torch import Tensor, nn
 
 from ldlage.images.pixels import Kind
@@ -14,24 +13,10 @@ from ldlage.models.networks import as_input
 from ldlage.training.augment import augment
 
 
-class Samples(NamedTuple):
-    pixels: Tensor  # (N, H, W, C) uint8
-    ages: Tensor  # (N,) float32
-
-    def take(self, rows: Tensor) -> "Samples":
-        return Samples(self.pixels.index_select(0, rows), self.ages[rows])
-
-    def resident(self, device: torch.device) -> "Samples":
-        """On the device, if that leaves half of its memory for the network."""
-        if device.type == "cuda" and self.pixels.nbytes > torch.cuda.mem_get_info(device)[0] / 2:
-            return self
-        return Samples(self.pixels.to(device), self.ages.to(device))
-
-
 class Batch(NamedTuple):
     pixels: Tensor  # (N, H, W, C) uint8
     ages: Tensor  # (N,)
-    draws: Tensor  # (N, DRAWS)
+    draws: Tensor  # (N, DRAWS), the augmentation's random numbers
 
 
 Step = Callable[[Batch], Tensor]  # sets each weight's gradient, and returns the loss
@@ -70,16 +55,3 @@ def step_of(network: nn.Module, loss: Callable[[Tensor, Tensor, Tensor], Tensor]
 
 def gradients(network: nn.Module) -> list[Tensor]:
     return [weight.grad for weight in network.parameters() if weight.grad is not None]
-
-
-def sum_over_workers(network: nn.Module, loss: Tensor) -> Tensor:
-    """Leaves every worker with the global batch's gradients, and returns its loss: all see a NaN at the same step.
-
-    One all-reduce after the backward pass, rather than DDP's hooks within it, keeps the pass fit for a CUDA graph.
-    """
-    tensors = [loss, *gradients(network)]
-    flat = torch.cat([tensor.reshape(-1) for tensor in tensors])
-    dist.all_reduce(flat)
-    for tensor, total in zip(tensors, flat.split([tensor.numel() for tensor in tensors]), strict=True):
-        tensor.copy_(total.view(tensor.shape))
-    return loss

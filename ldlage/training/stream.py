@@ -1,6 +1,6 @@
-"""Batches from more images than a worker may hold.
+"""Streams more images than a worker may hold.
 
-`prepare` deals rows to shards by lot, so each piece is a random sample. An epoch takes the pieces in a new order, a
+`prepare` shuffles rows into shards, so each shard is a random sample. An epoch takes the shards in a new order, a
 window of them at a time, and shuffles within the window. Two windows are in memory: one in use and one on its way.
 """
 
@@ -12,17 +12,17 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from ldlage.training.step import Samples
+from ldlage.training.samples import Samples
 
 
 @dataclass(frozen=True)
-class Stream:
-    sizes: Sequence[int]  # images in each piece
-    pieces_at_once: int
+class ShardStream:
+    sizes: Sequence[int]  # images in each shard
+    shards_per_window: int
     load: Callable[[Sequence[int]], Samples]
 
     def picks(self, shape: tuple[int, int], seed: list[int], start: int) -> Iterator[Samples]:
-        """Endless, from step `start`, with `shape` = (steps in an epoch, images in a step)."""
+        """Yields each step's images for ever, from step `start`. `shape` is (steps in an epoch, images in a step)."""
         steps, size = shape
         parts: list[Samples] = []
         wanted = size
@@ -36,22 +36,22 @@ class Stream:
             del window  # before the next but one is asked for
 
     def _windows(self, used: int, seed: list[int], first: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Pieces, and the order of those of their rows that are among an epoch's `used` images."""
+        """Yields each window's shards, and the order of their rows that are among an epoch's `used` images."""
         epoch, skip = divmod(first, used)
         count = len(self.sizes)
         while True:
             rng, at = np.random.default_rng([*seed, epoch, 1]), 0
-            for pieces in np.array_split(rng.permutation(count), math.ceil(count / self.pieces_at_once)):
-                order = rng.permutation(sum(self.sizes[piece] for piece in pieces))
+            for shards in np.array_split(rng.permutation(count), math.ceil(count / self.shards_per_window)):
+                order = rng.permutation(sum(self.sizes[shard] for shard in shards))
                 if len(rows := order[max(0, skip - at) : max(0, used - at)]):
-                    yield pieces, rows
+                    yield shards, rows
                 at += len(order)
             epoch, skip = epoch + 1, 0
 
     def _loaded(self, windows: Iterator[tuple[np.ndarray, np.ndarray]]) -> Iterator[tuple[Samples, torch.Tensor]]:
         def load_next() -> tuple[Samples, torch.Tensor]:
-            pieces, rows = next(windows)
-            return self.load(pieces.tolist()), torch.from_numpy(rows)
+            shards, rows = next(windows)
+            return self.load(shards.tolist()), torch.from_numpy(rows)
 
         with ThreadPoolExecutor(1) as reader:
             coming = reader.submit(load_next)

@@ -9,7 +9,7 @@ from typing import TypeVar
 import torch
 from torch import Tensor, nn
 
-from ldlage.errors import first_line
+from ldlage.models.fallback import first_verified
 from ldlage.models.networks import GEINet, has_rewrite
 from ldlage.training.step import Batch, Objective, Step, gradients, step_of
 
@@ -17,10 +17,10 @@ Result = TypeVar("Result")
 REWRITE_MAX_IMAGES = 4096  # the kernels index with 32 bits
 
 
-def tuned_step(network: nn.Module, objective: Objective, first: Batch, tell: Callable[[str], None]) -> Step:
+def tuned_step(network: nn.Module, objective: Objective, first: Batch, log: Callable[[str], None]) -> Step:
     """The fastest step that agrees with the plain network on the first batch. Says which that is, and why."""
     if torch.cuda.get_device_capability() < (8, 0):
-        tell(f"Using the plain fp32 step: the {torch.cuda.get_device_name()} has no bf16 tensor cores.")
+        log(f"Using the plain fp32 step: the {torch.cuda.get_device_name()} has no bf16 tensor cores.")
         return step_of(network, objective.loss)
     torch.backends.cudnn.benchmark = True
 
@@ -39,9 +39,9 @@ def tuned_step(network: nn.Module, objective: Objective, first: Batch, tell: Cal
         if has_rewrite(network, first.pixels) and len(first.pixels) <= REWRITE_MAX_IMAGES:
             candidates = {"the tuned step with the GEINet rewrite": rewritten} | candidates
         else:
-            tell(f"Using plain GEINet: its rewrite takes up to {REWRITE_MAX_IMAGES:,} grey 128x88 images a worker.")
-    tell("Compiling the step for this GPU")
-    return first_that_agrees(candidates, network, objective, first, tell)
+            log(f"Using plain GEINet: its rewrite takes up to {REWRITE_MAX_IMAGES:,} grey 128x88 images a worker.")
+    log("Compiling the step for this GPU")
+    return first_that_agrees(candidates, network, objective, first, log)
 
 
 def first_that_agrees(
@@ -49,9 +49,9 @@ def first_that_agrees(
     network: nn.Module,
     objective: Objective,
     batch: Batch,
-    tell: Callable[[str], None],
+    log: Callable[[str], None],
 ) -> Step:
-    """bf16 itself moves the gradients, so a candidate is held to the plain network's own error in bf16."""
+    """Picks the first step whose gradients are about as close to fp32's as the plain network's are in bf16."""
 
     def outcome(step: Step) -> list[Tensor]:
         return [step(batch).clone(), *(gradient.clone() for gradient in gradients(network) if gradient.ndim > 1)]
@@ -59,28 +59,30 @@ def first_that_agrees(
     def errors(step: Step) -> Tensor:
         return torch.stack([(a - b).norm() / (b.norm() + 1e-12) for a, b in zip(outcome(step), exact, strict=True)])
 
+    def find_fault(step: Step) -> str | None:
+        found = errors(step)
+        return (
+            None
+            if (found <= allowed).all()
+            else f"on the first batch it is {found.max():.0%} away from the plain network."
+        )
+
     plain = step_of(network, objective.loss)
     with _keeping_statistics(network):
         exact = outcome(plain)
         allowed = 1.5 * errors(step_of(network, dataclasses.replace(objective, bf16=True).loss)) + 0.02
-        for name, build in candidates.items():
-            try:
-                step = build()
-                found = errors(step)
-            except Exception as error:  # no C compiler, too little shared memory, an old driver
-                tell(f"Not using {name}: {first_line(error)}")
-                continue
-            if (found <= allowed).all():
-                tell(f"Using {name}; it agrees with the plain network on the first batch.")
-                return step
-            tell(f"Not using {name}: on the first batch it is {found.max():.0%} away from the plain network.")
-    tell("Using the plain fp32 step.")
-    return plain
+        verified = first_verified(candidates, find_fault, log)
+    log(
+        f"Using {verified[0]}; it agrees with the plain network on the first batch."
+        if verified
+        else "Using the plain fp32 step."
+    )
+    return verified[1] if verified else plain
 
 
 @contextmanager
 def _keeping_statistics(network: nn.Module) -> Iterator[None]:
-    """Trial steps leave no trace in BatchNorm's running statistics."""
+    """Restores BatchNorm's running statistics, so that the comparison leaves no trace."""
     before = [buffer.clone() for buffer in network.buffers()]
     yield
     for buffer, value in zip(network.buffers(), before, strict=True):
@@ -88,7 +90,7 @@ def _keeping_statistics(network: nn.Module) -> Iterator[None]:
 
 
 class _Graphed:
-    """A replay uses the memory that the capture did: these inputs, the loss, each `grad`, and what the step holds."""
+    """A step as a CUDA graph. A replay uses the memory that the capture did: these inputs, the loss and each `grad`."""
 
     def __init__(self, network: nn.Module, step: Step, example: Batch) -> None:
         self._step = step  # keeps the loss's settings from being freed
@@ -108,27 +110,29 @@ class _Graphed:
         return self._loss
 
 
-def update_for(step: Step, update: Callable[[], None], tell: Callable[[str], None]) -> Callable[[], None]:
-    """The optimiser's update as a graph too, where the step leaves its gradients in one place."""
-    return _GraphedUpdate(update, tell) if isinstance(step, _Graphed) else update
+def update_for(step: Step, update: Callable[[], None], log: Callable[[str], None]) -> Callable[[], None]:
+    """Wraps the optimiser's update in a CUDA graph, if the step is one and so leaves its gradients in one place."""
+    return _GraphedUpdate(update, log) if isinstance(step, _Graphed) else update
 
 
 class _GraphedUpdate:
-    """A graph of its own, since workers sum their gradients between the two. The first update makes Adam's state."""
+    """The optimiser's update as a second graph, since ranks sum their gradients between the two.
 
-    def __init__(self, update: Callable[[], None], tell: Callable[[str], None]) -> None:
-        self._update, self._tell = update, tell
+    The first update runs eagerly, to make Adam's state.
+    """
+
+    def __init__(self, update: Callable[[], None], log: Callable[[str], None]) -> None:
+        self._update, self._log = update, log
         self._replay: Callable[[], None] | None = None
 
     def __call__(self) -> None:
         if self._replay:
-            return self._replay()
+            self._replay()
+            return
         self._update()
-        try:
-            self._replay, _ = _capture(self._update)
-        except RuntimeError as error:
-            self._tell(f"Not using a CUDA graph for the optimiser: {first_line(error)}")
-            self._replay = self._update
+        graph = {"a CUDA graph for the optimiser": lambda: _capture(self._update)[0]}
+        captured = first_verified(graph, lambda replay: None, self._log)
+        self._replay = captured[1] if captured else self._update
 
 
 def _capture(job: Callable[[], Result]) -> tuple[Callable[[], None], Result]:

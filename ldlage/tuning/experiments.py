@@ -14,8 +14,8 @@ from ldlage.baselines.methods import METHODS
 from ldlage.inference import forward
 from ldlage.inference.estimates import Estimates
 from ldlage.io import records, storage
-from ldlage.runtime.tasks import Bench, Fit, News
-from ldlage.training.loop import Job
+from ldlage.training.trainer import TrainSpec
+from ldlage.tuning.tasks import TrainTask, TrialContext, TrialResult
 
 FORMAT_VERSION = 1
 RESULT, ANSWERS = "result.json", "answers.safetensors"
@@ -28,8 +28,8 @@ NETWORK_CHANGES: dict[str, dict[str, Any]] = {  # from the paper's recipe
 }
 
 
-class Result(BaseModel):
-    """Written after the answers: `age` for each test image and, with a distribution, `log_p` and `std`."""
+class Outcome(BaseModel):
+    """How an experiment ended. It is written after the answers: `age` and, with a distribution, `log_p` and `std`."""
 
     format_version: int = FORMAT_VERSION
     chosen: dict[str, float] = {}  # on validation subjects
@@ -44,46 +44,50 @@ class Result(BaseModel):
         storage.remove(storage.join(folder, "checkpoints"))
 
 
-def read(folder: str) -> tuple[Result, dict[str, np.ndarray]]:
-    result = records.read(storage.join(folder, RESULT), Result, FORMAT_VERSION)
+def read(folder: str) -> tuple[Outcome, dict[str, np.ndarray]]:
+    result = records.read(storage.join(folder, RESULT), Outcome, FORMAT_VERSION)
     return result, {} if result.error else safetensors.numpy.load(storage.read(storage.join(folder, ANSWERS)))
 
 
 @dataclass(frozen=True)
-class Network:
-    job: Job
+class NetworkExperiment:
+    spec: TrainSpec
     folder: str
 
-    def __call__(self, bench: Bench) -> Generator[News, None, None]:
-        for news in Fit(self.job, self.folder)(bench):
-            yield dataclasses.replace(news, state="running")
-        network = self.job.network().to(bench.device)
-        network.load_state_dict(self.job.final_checkpoint().weights)
-        outputs = forward.logits(network, bench.data.pixels(bench.folds[0]["test"])).numpy()
-        if self.job.regress_from is None:
+    def __call__(self, context: TrialContext) -> Generator[TrialResult, None, None]:
+        for result in TrainTask(self.spec, self.folder)(context):
+            yield dataclasses.replace(result, state="running")
+        network = self.spec.build_network().to(context.device)
+        network.load_state_dict(self.spec.final_checkpoint().weights)
+        outputs = forward.logits(
+            network, context.data.pixels(context.folds[0]["test"]), self.spec.settings.train.tuned
+        ).numpy()
+        if self.spec.regress_from is None:
             found = Estimates.of(outputs, None)
-            Result().save(self.folder, age=found.age, log_p=found.log_p, std=found.std)
+            Outcome().save(self.folder, age=found.age, log_p=found.log_p, std=found.std)
         else:
-            Result().save(self.folder, age=outputs[:, 0])
-        yield News("finished", 1.0)
+            Outcome().save(self.folder, age=outputs[:, 0])
+        yield TrialResult("finished", 1.0)
 
 
 @dataclass(frozen=True)
-class Classical:
+class BaselineExperiment:
     name: str
     bins: int
     folder: str
 
-    def __call__(self, bench: Bench) -> Generator[News, None, None]:
-        working = METHODS[self.name].answer(bench.data, bench.folds[0]["train"], bench.folds[0]["test"], bench.device)
+    def __call__(self, context: TrialContext) -> Generator[TrialResult, None, None]:
+        working = METHODS[self.name].answer(
+            context.data, context.folds[0]["train"], context.folds[0]["test"], context.device
+        )
         try:
             while True:
-                yield News(done=next(working))
+                yield TrialResult(progress=next(working))
         except StopIteration as end:
             found = end.value
         answers = {"age": found.age}
         if found.std is not None:
             z = (np.arange(self.bins) - found.age[:, None]) / found.std[:, None]
             answers |= {"std": found.std, "log_p": torch.from_numpy(-(z**2) / 2).log_softmax(1).numpy()}
-        Result(chosen=found.chosen, variance_kept=found.variance_kept).save(self.folder, **answers)
-        yield News("finished", 1.0)
+        Outcome(chosen=found.chosen, variance_kept=found.variance_kept).save(self.folder, **answers)
+        yield TrialResult("finished", 1.0)

@@ -7,13 +7,15 @@ import math
 from collections import deque
 
 import optuna
+import pandas as pd
 from optuna.trial import TrialState
 
 from ldlage.errors import UserError
 from ldlage.io import storage
-from ldlage.runtime.tasks import RUNG_PERCENT, News
+from ldlage.io.csv_output import frame_to_csv
 from ldlage.tuning.space import Space, Values
-from ldlage.tuning.trial import Trial, read_trials, scores
+from ldlage.tuning.tasks import RUNG_PERCENTS, TrialResult, rungs
+from ldlage.tuning.trial import Trial, read_trials, scores, trials_table
 
 RANDOM_FIRST = 8  # combinations, before Optuna draws on results
 
@@ -40,12 +42,12 @@ class Search:
 
     @property
     def combinations(self) -> int:
-        """So far."""
+        """How many combinations have been drawn so far."""
         return max((trial.number for trial in self.trials.values()), default=0)
 
     @property
     def left(self) -> int:
-        """Trials at most, that have yet to end."""
+        """How many trials, at most, have yet to end."""
         begun = {trial.number for trial in self.trials.values() if trial.state == "running"}
         ended = sum(trial.number in begun and trial.state != "running" for trial in self.trials.values())
         return (max(0, self.space.trials - self.combinations) + len(begun)) * len(self.space.seeds) - ended
@@ -57,18 +59,19 @@ class Search:
         """The best combination, with the first seed: choosing among seeds would choose luck."""
         return next((self._first(number) for number in self.scores()), None)
 
-    def next(self) -> Trial | None:
+    def suggest(self) -> Trial | None:
         if not self._waiting and (number := self.combinations + 1) <= self.space.trials:
-            self._add(number, self._suggest(number), self.space.seeds[0])
+            self._add(number, self._draw(number), self.space.seeds[0])
             self._follow(number)
         return self._waiting.popleft() if self._waiting else None
 
-    def hear(self, name: str, news: News) -> bool:
-        """Answers whether the trial goes on."""
+    def on_result(self, name: str, result: TrialResult) -> bool:
+        """Takes a trial's result, and returns whether the trial goes on."""
         trial = self.trials[name]
-        since, trial.seconds = len(trial.curve), trial.seconds + news.seconds
-        trial.curve = max(trial.curve, news.curve, key=len)
-        trial.state, trial.validation_mae, trial.error = news.state, news.validation_mae, news.error
+        since, trial.seconds = len(trial.curve), trial.seconds + result.seconds
+        trial.curve = max(trial.curve, result.curve, key=len)
+        trial.state, trial.error = result.state, result.error
+        trial.validation_mae = result.validation_mae if result.state == "finished" else None
         if self._judge(trial, since) and trial.state == "running":
             trial.state = "stopped"
         if trial.state != "running":
@@ -76,6 +79,11 @@ class Search:
             self._follow(trial.number)
             self._drop_checkpoints()
         return trial.state == "running"
+
+    def write_table(self) -> pd.DataFrame:
+        table = trials_table([*self.trials.values()], len(self.space.seeds))
+        storage.write(storage.join(self.run, "trials.csv"), frame_to_csv(table))
+        return table
 
     def _first(self, number: int) -> Trial:
         return self.trials[Trial(number=number, seed=self.space.seeds[0], values={}).name]
@@ -87,7 +95,7 @@ class Search:
             self.trials[trial.name] = trial
             self._waiting.append(trial)
 
-    def _suggest(self, number: int) -> Values:
+    def _draw(self, number: int) -> Values:
         if not self._study:
             return self.space.grid[number - 1]
         for _ in range(100):
@@ -102,10 +110,9 @@ class Search:
         if not self._study or trial.seed != self.space.seeds[0]:
             return False
         asked, epochs = self._asked[trial.number], trial.values.get("train.epochs", self.space.base.train.epochs)
-        for epoch, mae in enumerate(trial.curve[since:], start=since + 1):
-            percent = 100 * epoch // epochs
-            if percent // RUNG_PERCENT > 100 * (epoch - 1) // epochs // RUNG_PERCENT and epoch < epochs:
-                asked.report(mae, percent)
+        for epoch in rungs(epochs):
+            if since < epoch <= len(trial.curve):
+                asked.report(trial.curve[epoch - 1], 100 * epoch // epochs)
                 if asked.should_prune():
                     return True
         return False
@@ -126,7 +133,7 @@ class Search:
                 self._study.tell(self._asked[number], self.scores().get(number, math.inf))
 
     def _drop_checkpoints(self) -> None:
-        """Of every trial that has ended and can never be the winner."""
+        """Removes the checkpoints of every trial that has ended and can never be the winner."""
         unsettled = {trial.number for trial in self.trials.values() if trial.state in ("running", "failed")}
         winner = self.winner()
         for trial in self.trials.values():
@@ -136,10 +143,10 @@ class Search:
 
 
 def _study(space: Space, done: int) -> optuna.Study:
-    """Seeded by the trials so far too, or a resumed sweep would draw its first random combinations again."""
+    """Makes the study. Its seed counts the trials so far, or a resumed sweep would repeat its first random draws."""
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     sampler = optuna.samplers.TPESampler(
         n_startup_trials=RANDOM_FIRST, constant_liar=True, seed=space.base.tune.seed + done
     )
-    asha = optuna.pruners.SuccessiveHalvingPruner(min_resource=RUNG_PERCENT, reduction_factor=2)
+    asha = optuna.pruners.SuccessiveHalvingPruner(min_resource=RUNG_PERCENTS[0], reduction_factor=2)
     return optuna.create_study(sampler=sampler, pruner=asha if space.base.tune.asha else optuna.pruners.NopPruner())

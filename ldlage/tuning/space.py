@@ -15,7 +15,7 @@ from ldlage.config import Overrides, Section, Settings, flatten
 from ldlage.data.subjects import shuffle_key
 from ldlage.errors import UserError
 from ldlage.io.recipes import Recipes, load_settings
-from ldlage.training.run import MAY_CHANGE, SWEEP_SECTIONS
+from ldlage.training.run_folder import MAY_CHANGE, SWEEP_SECTIONS
 
 SEED = "train.seed"
 SEARCHABLE = ("model", "loss", "train")
@@ -64,7 +64,7 @@ class Space:
 
     @cached_property
     def grid(self) -> list[Values]:
-        """In an order drawn by lot, so that its first few are spread over it."""
+        """The grid's points in a seeded random order, so that its first few are spread over it."""
         lists = [each.choices for each in self.dimensions.values() if isinstance(each, CategoricalDistribution)]
         if (size := math.prod(map(len, lists))) > MAX_COMBINATIONS:
             raise UserError(f"The grid has {size:,} points, past {MAX_COMBINATIONS:,}. Set tune.search=optuna.")

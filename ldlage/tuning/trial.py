@@ -1,14 +1,15 @@
 """A sweep's trials, as it stores them and as trials.csv shows them."""
 
 import statistics
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
 from pydantic import BaseModel
 
+from ldlage.errors import UserError
 from ldlage.io import records, storage
-from ldlage.runtime.tasks import State
+from ldlage.tuning.tasks import State
 
 FORMAT_VERSION = 1
 
@@ -52,8 +53,26 @@ def scores(trials: Iterable[Trial], seeds: int) -> dict[int, float]:
     return dict(sorted(means.items(), key=lambda item: item[::-1]))
 
 
+def best_so_far(run: str) -> Trial:
+    """Picks a stopped sweep's best trial: by the mean over the seeds that finished, among those with checkpoints."""
+    trials = [trial for trial in read_trials(run) if trial.validation_mae is not None]
+    kept = [trial for trial in trials if storage.files(storage.join(trial.folder(run), "checkpoints"))]
+    if not kept:
+        raise UserError(f"{run} stopped before any trial had finished. The command that began it resumes it.")
+    return min(kept, key=lambda one: statistics.fmean(t.validation_mae or 0 for t in trials if t.number == one.number))
+
+
+def as_words(values: Mapping[str, Any]) -> str:
+    """Spells settings as the command line takes them."""
+    return " ".join(f"{key}={short(value)}" for key, value in values.items())
+
+
+def short(value: Any) -> str:
+    return f"{value:.3g}" if isinstance(value, float) else str(value).lower()
+
+
 def trials_table(trials: Sequence[Trial], seeds: int) -> pd.DataFrame:
-    """Best first; then those that did not finish, by how far they came."""
+    """Lists the trials, best first; then those that did not finish, by how far they came."""
     means = scores(trials, seeds)
     ranks = {number: rank for rank, number in enumerate(means, start=1)}
     rows = pd.DataFrame(

@@ -32,6 +32,19 @@ def test_on_ray_each_input_has_one_row_in_order(ray_session, walkers, dataset, r
     assert sorted(a.age for a in there[601:1201]) == pytest.approx(sorted(a.age for a in there[:600]), abs=1e-3)
 
 
+def test_python_takes_the_options_of_the_command(run, walkers, tmp_path):
+    files, options = sorted(walkers.glob("GEI/*"))[:5], {"between": (5, 10), "rank": True, "distribution": True}
+    answers = ldlage.predict(run, files, out=tmp_path / "ages.csv", plot=tmp_path / "ages.png", device="cpu", **options)
+    assert (tmp_path / "ages.csv").read_text() == cli(
+        "predict", run, *files, "--between", 5, 10, "--rank", "--distribution"
+    ).stdout
+    assert [a.source for a in answers] == pd.read_csv(tmp_path / "ages.csv")["source"].tolist()
+    assert (tmp_path / "ages.png").exists() and len(ldlage.predict(run, files, together=True)) == 1
+    for wrong, cause in (({"out": tmp_path / "ages.xlsx"}, r"\.csv or \.parquet"), ({"device": "gpu"}, "no GPU")):
+        with pytest.raises(ldlage.UserError, match=cause):
+            ldlage.predict(run, files, **wrong)
+
+
 def test_parquet_holds_what_csv_does_and_rank_puts_the_likeliest_first(dataset, run, tmp_path):
     words = "predict", run, dataset, tmp_path / "gone\udcff.png", "--between", 5, 10, "--rank", "--distribution"
     printed = pd.read_csv(io.StringIO(cli(*words, status=1).stdout))

@@ -1,12 +1,9 @@
 """Ensembles, folds, fine-tuning, calibration on new people, and images together."""
 
-import hashlib
 import json
-import shutil
 
 import numpy as np
 import pandas as pd
-import pydantic_core
 import pytest
 import torch
 from support import a_gei, cli, write
@@ -16,12 +13,12 @@ from ldlage import UserError
 from ldlage.config import Settings
 from ldlage.data import walkers as drawing
 from ldlage.data.dataset import Dataset
-from ldlage.evaluation.visits import visits
 from ldlage.inference import forward
+from ldlage.inference.visits import visits
 from ldlage.io.recipes import load_settings
 from ldlage.models import loss
-from ldlage.training import recipe
-from ldlage.training import run as runs
+from ldlage.training import plan
+from ldlage.training import run_folder as runs
 
 
 @pytest.fixture(scope="module")
@@ -52,20 +49,25 @@ def test_sigma_grows_with_age_and_is_the_papers_without_growth():
 
 def test_small_data_gets_enough_steps_unless_epochs_are_set_or_begun(tmp_path):
     def epochs(images, **overrides):
-        return recipe.with_enough_epochs(load_settings(None, overrides, ["train"]), images, str(tmp_path)).train.epochs
+        return plan.with_enough_epochs(load_settings(None, overrides, ["train"]), images, str(tmp_path)).train.epochs
 
     assert (epochs(30), epochs(5000), epochs(30, train={"epochs": 50})) == (100, 50, 50)
-    runs.begin(str(tmp_path), Settings(), "")
+    runs.Run.of("train", Settings(), "").write(str(tmp_path))
     assert epochs(30) == 50
 
 
-def test_calibrate_mends_a_borrowed_models_intervals_and_keeps_its_ages(run, model, lab, tmp_path):
+def test_calibrate_mends_a_borrowed_models_intervals_and_keeps_its_ages(run, model, dataset, lab, tmp_path):
     before = ldlage.evaluate(run, lab, tmp_path / "before", other_people=True)
     cli("calibrate", run, lab, tmp_path / "out", "--other-people")
     after, mended = json.loads((tmp_path / "out/metrics.json").read_text()), ldlage.load(tmp_path / "out")
     assert before["coverage"] < 0.75 and after["coverage"] > 0.8 and after["mae"] == before["mae"]
     assert (mended.card.weights_sha256, mended.card.made_from) == (model.card.weights_sha256, model.card.id)
-    assert ldlage.evaluate(tmp_path / "out", lab, tmp_path / "all", all_sides=True)["n"] == after["n"] == 96
+    assert ldlage.evaluate(tmp_path / "out", lab, tmp_path / "all", all=True)["n"] == after["n"] == 96
+
+    assert set(mended.seen().subjects) >= set(model.seen().subjects)  # --other-people forgets nobody
+    first = Dataset.open(dataset)
+    other_images = first.index().query("side == 'train'").assign(digest="", copy_group="")
+    assert mended.seen().knows(other_images, first.manifest).all()
 
     assert after["together"]["n"] == 48 and after["together"]["coverage"] > 0.75
     walks = [lab.parent / "source/1-0.png", lab.parent / "source/1-1.png"]
@@ -85,7 +87,7 @@ def test_a_large_training_side_calibrates_on_a_sample(run, lab, tmp_path, monkey
     monkeypatch.setattr("ldlage.commands.calibrate.MAX_SUBJECTS", 30)
     assert ldlage.calibrate(run, lab, tmp_path / "out", other_people=True)["n"] == 96
     assert ldlage.load(tmp_path / "out").card.calibration.subjects == 25
-    assert ldlage.evaluate(tmp_path / "out", lab, tmp_path / "all", all_sides=True)["left_out_as_seen"] == 60
+    assert ldlage.evaluate(tmp_path / "out", lab, tmp_path / "all", all=True)["left_out_as_seen"] == 60
 
 
 def test_folds_of_a_fine_tuned_ensemble(run, lab, tmp_path):
@@ -117,18 +119,3 @@ def test_a_visit_is_one_subject_at_one_age():
     several, groups, ages = visits(rows)
     assert (several.index.tolist(), ages.tolist()) in (([0, 1], [pytest.approx(20.2)]), ([2, 3], [31]))
     assert groups.tolist() == [0, 0]
-
-
-def test_a_model_of_format_1_opens_with_its_id_and_its_answers(run, model, tmp_path):
-    folder = shutil.copytree(run / "model", tmp_path / "model")
-    card = json.loads((folder / "model.json").read_text())
-    for key in ("calibration_together", "calibration_ages", "familiarity_sha256", "made_from"):
-        del card[key]
-    card |= {"format_version": 1, "architecture": {"name": "compact", "bins": 101}}
-    (folder / "model.json").write_text(json.dumps(card))
-    (folder / "familiarity.safetensors").unlink()
-    old = ldlage.load(folder)
-    as_then = {key: card[key] for key in ("weights_sha256", "architecture", "preprocessing", "calibration")}
-    assert old.card.id == hashlib.sha256(pydantic_core.to_json(as_then)).hexdigest()[:12]
-    (then,), (now,) = old.predict(a_gei()), model.predict(a_gei())
-    assert (then.age, then.lower, then.upper, then.unfamiliar) == (now.age, now.lower, now.upper, None)

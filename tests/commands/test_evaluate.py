@@ -36,14 +36,14 @@ def test_every_test_row_counts_once_across_shards(walkers, dataset, run, tmp_pat
 
 
 def test_subjects_and_images_that_the_model_saw_are_left_out(walkers, dataset, run, tmp_path):
-    metrics = ldlage.evaluate(run, dataset, tmp_path / "all", all_sides=True)
+    metrics = ldlage.evaluate(run, dataset, tmp_path / "all", all=True)
     assert (metrics["n"], metrics["left_out_as_seen"]) == (300, 300)
 
     ldlage.synth(source := tmp_path / "source", 20, seed=100)  # other walkers, with the IDs of the model's own
     shutil.copy(walkers / "GEI/00000001.png", source / "GEI/00000002.png")
     ldlage.prepare(source, tmp_path / "dataset")
     counts = [
-        ldlage.evaluate(run, tmp_path / "dataset", tmp_path / str(other), all_sides=True, other_people=other)[
+        ldlage.evaluate(run, tmp_path / "dataset", tmp_path / str(other), all=True, other_people=other)[
             "left_out_as_seen"
         ]
         for other in (False, True)

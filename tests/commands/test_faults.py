@@ -12,7 +12,7 @@ import ldlage
 from ldlage import UserError
 from ldlage.data.dataset import Dataset
 from ldlage.io.recipes import load_settings
-from ldlage.training import run as runs
+from ldlage.training import run_folder as runs
 
 pytestmark = pytest.mark.slow
 SETTINGS = ["train.epochs=12", "train.batch_size=32", "train.checkpoint_seconds=0.5"]  # as the `run` fixture
@@ -23,7 +23,7 @@ def checkpoints(run):
 
 
 def test_a_killed_prepare_leaves_nothing_complete_and_can_run_again(walkers, tmp_path):
-    words = "prepare", walkers, tmp_path, "data.size=[1024,704]"
+    words = "prepare", walkers, tmp_path, "data.size=[1024,704]", "--address", "local"
     with start(*words) as command:
         wait_for(lambda: list(tmp_path.glob("shards/*.parquet")))
         ray = psutil.Process(command.pid).children(recursive=True)
@@ -46,6 +46,7 @@ def test_a_run_that_is_interrupted_killed_and_loses_a_worker_ends_in_the_same_mo
         assert (command.returncode, "Traceback" in said) == (status, False), said
         assert psutil.wait_procs(ray, timeout=180)[1] == []
         assert not (tmp_path / "model").exists()
+        assert "stopped after" in cli("calibrate", tmp_path, dataset, tmp_path.with_name(f"rescued{status}")).stderr
 
     before = checkpoints(tmp_path)
     with start("train", dataset, tmp_path, *SETTINGS) as command:
@@ -59,7 +60,8 @@ def test_a_run_that_is_interrupted_killed_and_loses_a_worker_ends_in_the_same_mo
 
 def test_an_error_on_one_worker_stops_them_all(dataset, tmp_path):
     overrides = {"train.workers": 2, "train.checkpoint_seconds": 0}
-    runs.begin(str(tmp_path), load_settings(None, overrides, runs.SECTIONS), Dataset.open(dataset).manifest.fingerprint)
+    settings = load_settings(None, overrides, runs.SECTIONS)
+    runs.Run.of("train", settings, Dataset.open(dataset).manifest.fingerprint).write(str(tmp_path))
     (tmp_path / "checkpoints").symlink_to(tmp_path / "unmounted")  # only the first worker writes there
     with pytest.raises(UserError, match=r"^Cannot write .*checkpoints"):
         ldlage.train(dataset, tmp_path, overrides=overrides)

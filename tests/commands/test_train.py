@@ -8,8 +8,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from ray.train import RunConfig, ScalingConfig, get_context
-from ray.train.torch import TorchTrainer
 from support import photos, write
 from tensorboardX.proto.event_pb2 import Event
 
@@ -18,14 +16,12 @@ from ldlage import UserError
 from ldlage.config import HoldoutConfig, Settings
 from ldlage.data import sharding
 from ldlage.data.dataset import Dataset
-from ldlage.images.pixels import Preprocessing
-from ldlage.runtime.feed import feed
+from ldlage.runtime.data import map_on_this_node
 from ldlage.splits.holdout import roles
-from ldlage.training.augment import DRAWS
-from ldlage.training.batches import Plan
-from ldlage.training.checkpoints import Checkpoints, serialise
-from ldlage.training.loop import Job, Loop
-from ldlage.training.step import Batch, Samples, gradients, sum_over_workers
+from ldlage.training.checkpoints import CheckpointStore, serialise
+from ldlage.training.dataloader import BatchPlan
+from ldlage.training.samples import Samples, read_samples
+from ldlage.training.trainer import Trainer, TrainSpec
 
 AS_RUN = {"train.epochs": 12, "train.batch_size": 32}
 
@@ -61,16 +57,16 @@ def test_a_worker_feeds_the_loop_exactly_the_training_rows(dataset, run, tmp_pat
         for rows in (index[roles(index, HoldoutConfig()) == role] for role in ("train", "validation"))
     )
     settings = Settings(train={"epochs": 12, "batch_size": 32})
-    job = Job(settings, data.manifest.preprocessing, Plan.of(220, 32, 1), Checkpoints(str(tmp_path)))
+    spec = TrainSpec(settings, data.manifest.preprocessing, BatchPlan.of(220, 32, 1), CheckpointStore(str(tmp_path)))
 
     def stop_after_an_epoch(event):
-        if loop.progress.history:
+        if trainer.state.progress.history:
             raise KeyboardInterrupt
 
-    loop = Loop(job, 0, torch.device("cpu"), stop_after_an_epoch)
+    trainer = Trainer(spec, 0, torch.device("cpu"), stop_after_an_epoch)
     with pytest.raises(KeyboardInterrupt):
-        loop.run(train, validation)
-    assert loop.progress.history[0].loss == pytest.approx(ldlage.load(run).card.history[0].loss, rel=1e-3)
+        trainer.fit(train, validation)
+    assert trainer.state.progress.history[0].loss == pytest.approx(ldlage.load(run).card.history[0].loss, rel=1e-3)
 
 
 def test_the_same_command_changes_nothing_and_any_other_is_refused(dataset, run, tmp_path):
@@ -100,38 +96,15 @@ def test_a_run_that_cannot_work_is_refused_before_it_starts(dataset, tmp_path, o
     assert not (tmp_path / "run").exists()
 
 
-def test_two_workers_give_the_gradient_of_one(ray_session, tmp_path):
-    torch.manual_seed(0)
-    whole = Batch(torch.randint(256, (65, 32, 32, 1), dtype=torch.uint8), 90 * torch.rand(65), torch.rand(65, DRAWS))
-    settings = Settings(model={"name": "geinet"})
-
-    def gradient(rank, workers):
-        plan = Plan.of(65, 65, workers)  # two workers get 32 and 33
-        job = Job(settings, Preprocessing.of("gei", (32, 32)), plan, Checkpoints(str(tmp_path / "none")))
-        loop = Loop(job, rank, torch.device("cpu"), print)
-        loop.network.eval()  # BatchNorm aside
-        batch = Batch(*(part[plan.first_image(rank) : plan.first_image(rank + 1)] for part in whole))
-        loss = loop.step_for(batch)(batch)
-        loss = sum_over_workers(loop.network, loss) if workers > 1 else loss
-        return [tensor.numpy() for tensor in (loss, *gradients(loop.network))]
-
-    trainer = TorchTrainer(
-        lambda: gradient(get_context().get_world_rank(), 2),
-        scaling_config=ScalingConfig(num_workers=2),
-        run_config=RunConfig(storage_path=str(tmp_path)),
-    )
-    for two, one in zip(trainer.fit().return_value, gradient(0, 1), strict=True):
-        assert np.linalg.norm(two - one) < 1e-4 * np.linalg.norm(one)
-
-
-def test_two_workers_resume_exactly(dataset, tmp_path):
+def test_two_workers_resume_exactly(dataset, tmp_path, capfd):
     overrides = {"train.epochs": 2, "train.workers": 2, "train.checkpoint_seconds": 0}
     ldlage.train(dataset, tmp_path, overrides=overrides)
-    checkpoints = Checkpoints(str(tmp_path / "checkpoints"))
+    checkpoints = CheckpointStore(str(tmp_path / "checkpoints"))
     whole, model_id = serialise(checkpoints.latest(print).weights), ldlage.load(tmp_path).card.id
     shutil.rmtree(tmp_path / "model")
     max((tmp_path / "checkpoints").iterdir()).unlink()
     ldlage.train(dataset, tmp_path, overrides=overrides)
+    assert "Resuming after step 5 of 6" in capfd.readouterr().err
     assert (serialise(checkpoints.latest(print).weights), ldlage.load(tmp_path).card.id) == (whole, model_id)
 
 
@@ -177,7 +150,7 @@ def test_a_worker_reads_its_rows_of_several_shards_or_of_one(walkers, ray_sessio
     ldlage.prepare(walkers, tmp_path)
     data = Dataset.open(tmp_path)
     for rows in (data.index()[::7], data.index()[210:390:7]):
-        pixels, ages = feed(data, rows)
+        pixels, ages = read_samples(data, rows, map_on_this_node)
         assert np.array_equal(pixels, data.stack(rows)) and ages.tolist() == rows["age"].tolist()
 
 

@@ -1,6 +1,7 @@
 """`tune` through real Ray Tune."""
 
 import json
+import shutil
 
 import pandas as pd
 import pytest
@@ -11,10 +12,11 @@ import ldlage
 from ldlage import UserError
 from ldlage.data.dataset import Dataset
 from ldlage.io.recipes import load_settings
-from ldlage.runtime import trials
-from ldlage.runtime.tasks import Fit
+from ldlage.runtime import resources, tune
+from ldlage.runtime.paths import SharedPaths
 from ldlage.splits import holdout
-from ldlage.training.training import plan_job
+from ldlage.training.plan import train_spec
+from ldlage.tuning.tasks import TrainTask
 
 SWEEP = {"train.epochs": 2, "train.batch_size": 32, "train.learning_rate": [3e-3, 1e-6, 1e12], "train.seed": [0, 1]}
 
@@ -36,6 +38,9 @@ def test_a_sweep_picks_on_validation_survives_divergence_and_extends(dataset, tm
     assert metrics["n"] == 300 and metrics["coverage"] > 0.8
     assert [path.parent.name for path in tmp_path.glob("trials/*/checkpoints")] == [f"{table['trial'][0]:04d}-0"]
     assert "train.learning_rate=0.003" in (tmp_path / "report.html").read_text()
+
+    shutil.rmtree(tmp_path / "model")  # as if it had been stopped before its end
+    assert ldlage.calibrate(tmp_path, dataset, tmp_path / "rescued")["model"] == metrics["model"]
 
     with pytest.raises(UserError, match=r"other settings: train\.epochs=2"):
         ldlage.tune(dataset, tmp_path, config=tmp_path / "config.yaml", overrides={"train.epochs": 3})
@@ -78,19 +83,23 @@ def test_stopping_a_trial_of_several_workers_frees_them_for_the_next(dataset, tm
     endless, short = (load_settings(None, {"train.workers": 2, "train.epochs": n}, ["train"]) for n in (10**6, 1))
     rows, heard = holdout.by_role(data.index(), short.holdout), {}
 
+    tasks = {
+        name: TrainTask(train_spec(data, rows, settings, str(tmp_path / name)), str(tmp_path / name))
+        for name, settings in (("endless", endless), ("short", short))
+    }
+
     class Queue:
-        waiting = iter([("endless", endless), ("short", short)])
+        waiting = iter(tasks)
 
-        def next(self):
-            for name, settings in self.waiting:
-                return name, Fit(plan_job(data, rows, settings, str(tmp_path / name)), str(tmp_path / name))
-            return None
+        def suggest(self):
+            return next(({"name": name} for name in self.waiting), None)
 
-        def hear(self, name, news):
-            heard[name] = news
-            return news.state == "running" and not (name == "endless" and news.curve)
+        def on_result(self, name, result):
+            heard[name] = result
+            return result.state == "running" and not (name == "endless" and result.curve)
 
-    trials.run(Queue(), trials.Seating.of([short], 1, 0), data, [rows], str(tmp_path))
+    each = tune.TrialResources.of(resources.request(resources.Demand("cpu", 2), SharedPaths({})), [short], 1, 0)
+    tune.run_trials(Queue(), lambda config: tasks[config["name"]], each, data, [rows], str(tmp_path))
     assert (heard["endless"].state, heard["short"].state) == ("running", "finished")
     assert heard["short"].validation_mae == heard["short"].curve[0]
     wait_for(lambda: ray.available_resources().get("CPU") == ray.cluster_resources()["CPU"])

@@ -1,4 +1,4 @@
-"""Networks from timm. `make test-timm` runs these in an environment that has it."""
+"""Networks from timm. `make test-timm` runs these; without timm or its weights they fail."""
 
 import pytest
 import torch
@@ -9,8 +9,7 @@ from ldlage import UserError
 from ldlage.inference import forward
 from ldlage.models import networks
 
-pytest.importorskip("timm")
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.timm
 
 
 @pytest.mark.parametrize("name", ["densenet121", "resnet18.a1_in1k", "convnext_atto", "vit_tiny_patch16_224"])
@@ -27,10 +26,7 @@ def test_an_unknown_name_is_refused(name):
 
 
 def test_the_best_recipe_for_photos_starts_from_published_weights_and_loads_without_them(ray_session, tmp_path):
-    try:
-        published = networks.build("timm/resnet18.a1_in1k", (32, 32, 3), 101, pretrained=True)
-    except UserError as error:
-        pytest.skip(str(error))
+    published = networks.build("timm/resnet18.a1_in1k", (32, 32, 3), 101, pretrained=True)
     table = "ID,Age\n" + "".join(f"{n},{20 + n}\n" for n in range(40))
     source = write(tmp_path / "source", photos(f"{n}.png" for n in range(40)) | {"ages.csv": table})
     ldlage.prepare(source, tmp_path / "data", overrides={"data.size": [32, 32]})

@@ -1,7 +1,6 @@
 import ipaddress
 import os
 import sys
-import time
 from pathlib import Path
 
 import psutil
@@ -9,13 +8,11 @@ import pytest
 import ray
 from ray._private import ray_constants
 from ray._raylet import AuthenticationMode, get_authentication_mode
-from ray.core.generated.autoscaler_pb2 import ClusterConfig
+from ray.util import placement_group, remove_placement_group
 from support import cli, wait_for
 
 import ldlage
 from ldlage import UserError
-from ldlage.io import lease
-from ldlage.runtime import nodes
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="elsewhere, only root may list sockets")
@@ -38,42 +35,31 @@ def test_training_starts_no_cleaner_that_would_wait_for_a_dashboard(run):
 
 def test_a_command_joins_a_cluster_and_says_only_its_own_lines(ray_session, walkers, tmp_path):
     jobs = len(ray._private.state.jobs())
-    result = cli("prepare", walkers, tmp_path, "--address", ray.get_runtime_context().gcs_address)
+    here = cli("prepare", walkers, tmp_path / "here/data").stderr
+    result = cli("prepare", walkers, tmp_path / "data", "--address", ray.get_runtime_context().gcs_address)
     assert len(ray._private.state.jobs()) == jobs + 1
     lines = [line for line in result.stderr.splitlines() if not line.startswith("Decoding")]
-    assert (result.stdout, [line.split()[0] for line in lines]) == ("", ["Reading", "600", "Columns:", "Prepared"])
+    assert (result.stdout, lines) == ("", [line.replace("/here", "") for line in here.splitlines()])
 
 
-def test_a_gpu_job_waits_for_the_autoscaler_and_never_falls_back(dataset, tmp_path, monkeypatch):
-    groups = [{"name": "gpu", "resources": {"CPU": 8, "GPU": 1}, "max_count": 2}]
-    monkeypatch.setattr(nodes.state, "get_cluster_config", lambda: ClusterConfig(node_group_configs=groups))
-    asked = []
-    monkeypatch.setattr(nodes, "request_resources", lambda bundles: asked.append(bundles))
-    with pytest.raises(UserError, match="has 0 of 2 GPUs after 00:01"):
-        ldlage.train(dataset, tmp_path / "run", overrides={"train.workers": 2, "train.wait_seconds": 1})
-    assert asked == [[{"GPU": 1}] * 2, []]
-    with pytest.raises(UserError, match="and 2 can be used"):
-        ldlage.tune(dataset, tmp_path / "sweep", overrides={"train.workers": 3, "train.batch_size": 96})
+def test_a_demand_for_what_others_hold_waits_with_a_time_limit(dataset, tmp_path, capfd):
+    held = placement_group([{"CPU": ray.cluster_resources()["CPU"]}])
+    try:
+        ray.get(held.ready())
+        wait_for(lambda: "CPU" not in ray.available_resources())
+        with pytest.raises(UserError, match=r"Gave up waiting for \d+ CPUs?.* 0 free.*train\.wait_seconds"):
+            ldlage.train(dataset, tmp_path, overrides={"train.wait_seconds": 1})
+    finally:
+        remove_placement_group(held)
+    assert "Waiting up to 00:01" in capfd.readouterr().err
+    wait_for(lambda: {group["state"] for group in ray.util.placement_group_table().values()} == {"REMOVED"})
 
 
-def test_a_lease_keeps_a_second_command_out_until_its_holder_dies(tmp_path, monkeypatch):
-    monkeypatch.setattr(lease, "BEAT_SECONDS", 0.05)
-    with (
-        lease.hold(str(tmp_path)),
-        pytest.raises(UserError, match="Another command is working"),
-        lease.hold(str(tmp_path)),
-    ):
-        pass
-    assert not [*tmp_path.iterdir()]
-    monkeypatch.setattr(lease, "SILENCE_SECONDS", 0.3)
-    (tmp_path / ".lease").write_text("of a killed command")
-    stopped = True
-    with pytest.raises(UserError, match="has taken over"), lease.hold(str(tmp_path)):
-        for _ in range(6000):
-            (tmp_path / ".lease").write_text("of a command that found this one silent")
-            time.sleep(0.01)
-        stopped = False
-    assert stopped
+@pytest.mark.slow
+def test_a_read_only_home_and_a_long_temporary_folder(walkers, tmp_path):
+    (long := tmp_path / ("t" * 120)).mkdir()
+    env = {"HOME": "/proc/nobody", "TMPDIR": str(long), "RAY_TMPDIR": str(long)}
+    assert "Prepared" in cli("prepare", walkers, tmp_path / "data", "--address", "local", env=env).stderr
 
 
 def test_rays_notices_stay_out_of_a_commands_results(ray_session, capfd):

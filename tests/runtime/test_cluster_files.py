@@ -20,6 +20,7 @@ from ray.autoscaler.tags import TAG_RAY_CLUSTER_NAME
 from ray.serve.schema import HTTPOptionsSchema, ServeApplicationSchema, ServeDeploySchema
 from ray.train.constants import RAY_TRAIN_ENABLE_STATE_TRACKING
 
+import ldlage
 from ldlage.config import Settings
 from ldlage.io.recipes import load_settings, parse_overrides
 from ldlage.runtime import serve as serving
@@ -28,7 +29,7 @@ ROOT = Path(__file__).parents[2]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 MANUAL = (ROOT / "docs/cluster.md").read_text()
 DOCKERFILE = (ROOT / "cluster/Dockerfile").read_text()
-IMAGE = f"REGISTRY/ldlage:{PROJECT['version']}"
+IMAGE = f"REGISTRY/ldlage:{ldlage.__version__}"
 IMAGE_ENV = dict(pair.split("=") for line in re.findall("^ENV (.*)", DOCKERFILE, re.MULTILINE) for pair in line.split())
 PROVIDER_KEYS = {"aws": {"type", "region", "cache_stopped_nodes"}, "local": {"type", "head_ip", "worker_ips"}}
 

@@ -13,7 +13,7 @@ import ldlage
 from ldlage.images import inputs
 from ldlage.images.pixels import Preprocessing
 
-pytestmark = pytest.mark.usefixtures("ray_session")  # which Python calls use, and commands do not see
+pytestmark = pytest.mark.usefixtures("ray_session")
 
 
 def without_ray(*words):
@@ -26,7 +26,7 @@ def test_prepare(tmp_path):
     bad = {"0.png": b"junk", "2.png": a_photo(3), "ages.csv": table}
     source = write(tmp_path / "source", photos(f"{n}.png" for n in range(12)) | bad)
     without_ray("prepare", source, tmp_path / "here", "--skip-bad")
-    assert ldlage.prepare(source, tmp_path / "there", skip_bad=True).skipped == 3
+    assert ldlage.prepare(source, tmp_path / "there", skip_bad=True, address="auto").skipped == 3
     for name in ("manifest.json", "skipped.csv", "shards/00000.parquet"):
         assert (tmp_path / "here" / name).read_bytes() == (tmp_path / "there" / name).read_bytes()
 
@@ -34,7 +34,9 @@ def test_prepare(tmp_path):
 def test_split(tmp_path):
     morph_table().to_csv(table := tmp_path / "morph.csv", index=False)
     without_ray("split", table, tmp_path / "here", "split.seeds=1500", "split.refine=false")
-    there = ldlage.split(table, tmp_path / "there", overrides={"split.seeds": 1500, "split.refine": False})
+    there = ldlage.split(
+        table, tmp_path / "there", overrides={"split.seeds": 1500, "split.refine": False}, address="auto"
+    )
     assert json.loads((tmp_path / "here/summary.json").read_text()) == json.loads(json.dumps(there))
 
 

@@ -9,7 +9,7 @@ from ldlage.runtime import cluster
 
 MEMORY = {"object_store_memory": 300 << 20, "memory": 4 << 30}
 
-cluster._ensure_token()
+cluster.token_variables()
 head = {"num_cpus": 0, "include_dashboard": True, "dashboard_host": "127.0.0.1", "dashboard_port": int(sys.argv[1])}
 nodes = Cluster(initialize_head=True, head_node_args=head | MEMORY)
 try:

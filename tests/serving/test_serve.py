@@ -142,7 +142,7 @@ def test_a_body_that_is_stated_too_large_is_refused_unread(client):
 
 def test_a_slow_body_is_cut_off_and_a_full_replica_refuses_until_then(model, monkeypatch):
     monkeypatch.setattr(api, "UPLOAD_SECONDS", 3)
-    monkeypatch.setattr(uploads.Room, "MAX_TOTAL_BYTES", 20_000)
+    monkeypatch.setattr(uploads.BodyBudget, "MAX_TOTAL_BYTES", 20_000)
     (port,) = free_ports(1)
     server = uvicorn.Server(uvicorn.Config(api.create(model, Metrics("", ""), None, list), port=port, log_config=None))
     with ThreadPoolExecutor() as pool, httpx.Client(base_url=f"http://127.0.0.1:{port}") as client:

@@ -7,6 +7,7 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
+from ldlage.inference import forward
 from ldlage.models import conv_pool, fast_geinet, networks
 
 
@@ -23,8 +24,8 @@ def same_function():
     )
     rewritten = torch.compile(functools.partial(fast_geinet.forward, network), backend="aot_eager", fullgraph=True)
     outcomes = []
-    for forward in (network, rewritten):
-        logits = forward(x)
+    for function in (network, rewritten):
+        logits = function(x)
         outcomes.append([logits, *torch.autograd.grad((logits * target).sum(), list(network.parameters()))])
     for plain, fast in zip(*outcomes, strict=True):
         assert (plain - fast).norm() < 2e-3 * plain.norm()

@@ -16,11 +16,11 @@ from ldlage.images.pixels import Preprocessing
 from ldlage.inference.card import Epoch
 from ldlage.io.recipes import load_settings
 from ldlage.training.augment import DRAWS, augment
-from ldlage.training.batches import Plan, batches
-from ldlage.training.checkpoints import Checkpoint, Checkpoints, Progress, serialise
-from ldlage.training.loop import Diverged, Job, Loop, Status
-from ldlage.training.step import Samples
-from ldlage.training.stream import Stream
+from ldlage.training.checkpoints import Checkpoint, CheckpointStore, Progress, serialise
+from ldlage.training.dataloader import BatchPlan, batches
+from ldlage.training.samples import Samples
+from ldlage.training.stream import ShardStream
+from ldlage.training.trainer import Diverged, Status, Trainer, TrainSpec
 
 CPU = torch.device("cpu")
 
@@ -34,9 +34,11 @@ def samples(count, seed=0):
 def train(folder, notify=lambda event: None, config=None, **changes):
     changes = {"epochs": 3, "batch_size": 8, "checkpoint_seconds": 0} | changes
     settings = load_settings(config, {"train": changes}, Settings.model_fields)
-    job = Job(settings, Preprocessing.of("photo", (40, 32)), Plan.of(35, 8, 1), Checkpoints(str(folder)))
-    Loop(job, 0, CPU, notify).run(samples(35), samples(6, seed=1))
-    return job.checkpoints.latest(notify)
+    spec = TrainSpec(
+        settings, Preprocessing.of("photo", (40, 32)), BatchPlan.of(35, 8, 1), CheckpointStore(str(folder))
+    )
+    Trainer(spec, 0, CPU, notify).fit(samples(35), samples(6, seed=1))
+    return spec.checkpoints.latest(notify)
 
 
 def interrupt_at(step):
@@ -54,10 +56,13 @@ def contents(checkpoint):
 
 @pytest.mark.parametrize("config", [None, "paper"])
 def test_resumed_equals_uninterrupted(tmp_path, config):
+    events = []
     for step in (3, 5, 11):  # the last checkpoint is then within an epoch, at the end of one, and within the last
         with pytest.raises(KeyboardInterrupt):
             train(tmp_path / "resumed", interrupt_at(step), config)
-    assert contents(train(tmp_path / "resumed", config=config)) == contents(train(tmp_path / "whole", config=config))
+    resumed = train(tmp_path / "resumed", events.append, config)
+    assert contents(resumed) == contents(train(tmp_path / "whole", config=config))
+    assert [round(12 * event.done) for event in events if isinstance(event, Status)] == [11, 12]  # and not from 1
     assert len(list((tmp_path / "resumed").iterdir())) == 2
 
 
@@ -76,22 +81,23 @@ def test_a_damaged_checkpoint_is_passed_over(tmp_path):
 def test_divergence_stops_the_run_and_keeps_the_last_good_checkpoint(tmp_path):
     with pytest.raises(Diverged, match=r"became (NaN|infinite) .* train\.learning_rate.* last good checkpoint"):
         train(tmp_path, learning_rate=1e9)
-    kept = Checkpoints(str(tmp_path)).latest(print)
+    kept = CheckpointStore(str(tmp_path)).latest(print)
     assert all(tensor.isfinite().all() for tensor in kept.weights.values())
 
 
 def test_an_earlier_epoch_is_kept_only_if_clearly_better():
     best, last = (Epoch(epoch=n, loss=1, validation_mae=mae, images_per_second=1) for n, mae in ((1, 5.0), (2, 5.3)))
     checkpoint = Checkpoint(Progress(history=[best, last], best=best), "last", {}, "best")
-    assert checkpoint.chosen(validation_subjects=50) == (2, "last")
-    assert checkpoint.chosen(validation_subjects=1000) == (1, "best")
+    assert checkpoint.chosen(epochs=2, validation_subjects=50) == (2, "last")
+    assert checkpoint.chosen(epochs=2, validation_subjects=1000) == (1, "best")
+    assert checkpoint.chosen(epochs=3, validation_subjects=50) == (1, "best")  # a stopped run's last are untested
 
 
 @seeded
 @given(st.integers(1, 8), st.integers(0, 100), st.integers(0, 2000))
 def test_a_global_batch_is_the_same_size_for_any_number_of_workers(workers, more, images):
     size = 32 * workers + more
-    plan, used = Plan.of(size + images, size, workers), []
+    plan, used = BatchPlan.of(size + images, size, workers), []
     for rank in range(workers):
         rows = torch.arange(plan.first_image(rank), plan.first_image(rank + 1))
         used.append(
@@ -104,7 +110,7 @@ def test_a_global_batch_is_the_same_size_for_any_number_of_workers(workers, more
 
 def test_too_few_images_a_worker_are_refused():
     with pytest.raises(UserError, match=r"BatchNorm.*train\.batch_size=96"):
-        Plan.of(1000, 64, 3)
+        BatchPlan.of(1000, 64, 3)
 
 
 def test_a_gei_is_shifted_but_never_flipped_or_stretched():
@@ -125,31 +131,36 @@ def test_a_photo_is_unchanged_by_zero_draws_and_mirrored_by_the_flip():
 def test_a_loop_that_takes_over_a_step_trains_as_a_fresh_one(tmp_path):
     def run(folder, after, **changes):
         settings = load_settings(None, {"train.epochs": 2} | changes, Settings.model_fields)
-        job = Job(settings, Preprocessing.of("photo", (40, 32)), Plan.of(35, 8, 1), Checkpoints(str(tmp_path / folder)))
-        loop = Loop(job, 0, CPU, lambda event: None, after)
+        spec = TrainSpec(
+            settings,
+            Preprocessing.of("photo", (40, 32)),
+            BatchPlan.of(35, 8, 1),
+            CheckpointStore(str(tmp_path / folder)),
+        )
+        trainer = Trainer(spec, 0, CPU, lambda event: None, after)
         with contextlib.suppress(Diverged):
-            loop.run(samples(35), samples(6, seed=1))
-        return loop
+            trainer.fit(samples(35), samples(6, seed=1))
+        return trainer
 
     ruined = run("ruined", None, **{"train.learning_rate": 1e12, "train.seed": 5})
     other = {"loss.sigma": 5, "loss.kl_weight": 0.3, "loss.mae_weight": 2}
     second, fresh = run("second", ruined, **other), run("fresh", None, **other)
-    assert second.network is ruined.network
-    assert contents(second.job.final_checkpoint()) == contents(fresh.job.final_checkpoint())
-    assert run("plain", second, **{"train.augment": False}).network is not second.network
+    assert second.state.network is ruined.state.network
+    assert contents(second.spec.final_checkpoint()) == contents(fresh.spec.final_checkpoint())
+    assert run("plain", second, **{"train.augment": False}).state.network is not second.state.network
 
 
 @seeded
 @given(st.lists(st.integers(1, 30), min_size=1, max_size=12), st.integers(1, 5), st.integers(1, 20), st.integers(0, 40))
 def test_a_stream_uses_each_image_once_an_epoch_and_resumes_exactly(sizes, at_once, batch_size, start):
-    pieces, plan = torch.arange(sum(sizes)).split(sizes), Plan.of(sum(sizes), batch_size, 1)
+    pieces, plan = torch.arange(sum(sizes)).split(sizes), BatchPlan.of(sum(sizes), batch_size, 1)
 
     def load(numbers):
         assert len(numbers) <= at_once
         return Samples(*[torch.cat([pieces[number] for number in numbers])] * 2)
 
     def steps(first, count):
-        feed = batches(Stream(sizes, at_once, load), plan, 0, 3, first, CPU)
+        feed = batches(ShardStream(sizes, at_once, load), plan, 0, 3, first, CPU)
         return [(batch.ages.tolist(), batch.draws.tolist()) for batch in itertools.islice(feed, count)]
 
     whole = steps(0, max(2 * plan.steps, start + 5))
@@ -159,7 +170,7 @@ def test_a_stream_uses_each_image_once_an_epoch_and_resumes_exactly(sizes, at_on
 
 
 def test_training_goes_on_while_a_checkpoint_uploads(tmp_path, monkeypatch):
-    later_step, save = threading.Event(), Checkpoints.save
+    later_step, save = threading.Event(), CheckpointStore.save
 
     def slow_save(self, checkpoint):
         assert later_step.wait(60)
@@ -170,7 +181,7 @@ def test_training_goes_on_while_a_checkpoint_uploads(tmp_path, monkeypatch):
             later_step.set()
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(Checkpoints, "save", slow_save)
+    monkeypatch.setattr(CheckpointStore, "save", slow_save)
     with pytest.raises(KeyboardInterrupt):
         train(tmp_path / "slow", notify)
     assert contents(train(tmp_path / "slow")) == contents(train(tmp_path / "whole"))  # so step 1 was saved as it was

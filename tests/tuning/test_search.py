@@ -7,9 +7,9 @@ from support import write
 
 from ldlage import UserError
 from ldlage.io.recipes import parse_overrides
-from ldlage.runtime.tasks import News
 from ldlage.tuning.search import Search
 from ldlage.tuning.space import Space
+from ldlage.tuning.tasks import TrialResult
 from ldlage.tuning.trial import read_trials, trials_table
 
 
@@ -21,14 +21,14 @@ def play(search, mae, most=math.inf):
     """Runs trials two at a time, an epoch each in turn, until `most` have ended. Returns their names."""
     running, ended = {}, []
     while len(ended) < most:
-        while len(running) < 2 and (trial := search.next()):
+        while len(running) < 2 and (trial := search.suggest()):
             running[trial.name] = []
         if not running:
             break
         for name, curve in list(running.items()):
             curve.append(mae(search.trials[name]) + 7 - len(curve))
-            news = News("finished", 1, [*curve], curve[-1]) if len(curve) == 8 else News(curve=[*curve])
-            if not search.hear(name, news):
+            result = TrialResult("finished", 1, [*curve], curve[-1]) if len(curve) == 8 else TrialResult(curve=[*curve])
+            if not search.on_result(name, result):
                 ended.append(name)
                 del running[name]
     return ended
@@ -111,8 +111,8 @@ def test_a_killed_search_resumes_and_extends_without_repeating_itself(tmp_path, 
 
 def test_a_failed_trial_is_tried_again_and_a_diverged_one_is_not(tmp_path):
     search = Search(space("loss.sigma=[1,2]"), str(tmp_path))
-    names = [search.next().name, search.next().name]
+    names = [search.suggest().name, search.suggest().name]
     for name, state in zip(names, ("failed", "diverged"), strict=True):
-        search.hear(name, News(state, error="x"))
+        search.on_result(name, TrialResult(state, error="x"))
     assert search.winner() is None
     assert play(Search(space("loss.sigma=[1,2]"), str(tmp_path)), near_3) == names[:1]

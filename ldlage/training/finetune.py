@@ -3,17 +3,16 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
-import pandas as pd
 import safetensors.torch
 from torch import Tensor
 
 from ldlage import console
-from ldlage.commands.evaluate import require_match, seen_in
 from ldlage.config import Settings
 from ldlage.data.dataset import Dataset
 from ldlage.errors import UserError
 from ldlage.inference import store
 from ldlage.inference.card import ModelCard
+from ldlage.inference.posthoc import Roles
 from ldlage.inference.predictor import load
 from ldlage.inference.seen import Seen
 from ldlage.io import storage
@@ -21,37 +20,41 @@ from ldlage.splits.holdout import MIN_CALIBRATION, REPEATS
 
 
 @dataclass(frozen=True)
-class Origin:
+class ParentModel:
     url: str
     card: ModelCard
     seen: Seen
+    other_people: bool  # whether the IDs that it knows name others in the new data
 
     @classmethod
     def open(cls, path: storage.PathLike, data: Dataset, other_people: bool) -> Self:
         model = load(path, "cpu")
-        require_match(model.card, data)
-        return cls(model.url, model.card, model.seen().of_images() if other_people else model.seen())
+        model.card.require_compatible(data)
+        return cls(model.url, model.card, model.seen(), other_people)
 
     def apply(self, settings: Settings) -> Settings:
-        """Its network is the run's."""
+        """Gives the run's settings the parent's architecture."""
         own: dict[str, Any] = self.card.architecture.model_dump()
         for name in settings.model.model_fields_set & own.keys():
             if getattr(settings.model, name) != own[name]:
                 raise UserError(f"model.{name} comes from {self.url}, where it is {own[name]}. Leave it out.")
         return settings.model_copy(update={"model": settings.model.model_copy(update=own | {"pretrained": False})})
 
-    def unseen(self, rows: dict[str, pd.DataFrame], data: Dataset) -> dict[str, pd.DataFrame]:
-        """Whom it has seen may train again, but cannot validate or calibrate. `assess` leaves them out of the test."""
-        kept = {role: rows[role][~seen_in(self.seen, data, rows[role])] for role in ("validation", "calibration")}
-        if lost := sum(len(rows[role]) - len(some) for role, some in kept.items()):
+    def without_seen(self, rows: Roles, data: Dataset) -> Roles:
+        """Takes whomever the parent has seen out of the held-out roles. They may train again."""
+        held = {role: rows[role] for role in ("validation", "calibration", REPEATS)}
+        kept = {role: some[~self.seen.knows(some, data.manifest, self.other_people)] for role, some in held.items()}
+        fewest = {"validation": 1, "calibration": MIN_CALIBRATION}
+        if lost := sum(len(rows[role]) - len(kept[role]) for role in fewest):
             way_out = "If the same IDs name different people here, pass --other-people."
-            least = {"validation": 1, "calibration": MIN_CALIBRATION}
-            if any(len(some) < min(least[role], len(rows[role])) for role, some in kept.items()):
+            if any(len(kept[role]) < min(count, len(rows[role])) for role, count in fewest.items()):
                 raise UserError(f"{self.url} has seen too many of the subjects that would be held out. {way_out}")
             console.info(f"Not held out, because {self.url} has seen them: {console.plural(lost, 'image')}. {way_out}")
-        return rows | kept | {REPEATS: rows[REPEATS][~seen_in(self.seen, data, rows[REPEATS])]}
+        return rows | kept
 
-    def weights(self, member: int) -> dict[str, Tensor]:
-        tensors = safetensors.torch.load(store.read_weights(self.url, self.card))
-        prefix = f"{member}." if self.card.architecture.members > 1 else ""
-        return {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}
+
+def member_weights(url: str, card: ModelCard, member: int) -> dict[str, Tensor]:
+    """Reads one network of a stored model."""
+    tensors = safetensors.torch.load(store.read_weights(url, card))
+    prefix = f"{member}." if card.architecture.members > 1 else ""
+    return {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}

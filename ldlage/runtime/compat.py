@@ -1,0 +1,142 @@
+"""Every use of a name that Ray 2.61 does not publish, each with its reason.
+
+tests/runtime/test_compat.py fails if Ray changes one of them. Train and Serve are imported only where they are used,
+since that takes seconds.
+"""
+
+import functools
+import logging
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from ray._private import node, parameter, ray_constants, worker
+from ray.autoscaler.v2.utils import is_autoscaler_v2
+from ray.core.generated.autoscaler_pb2 import GetClusterStatusReply  # type: ignore[attr-defined]
+from ray.data._internal.logging import SessionFileHandler
+from ray.experimental import internal_kv
+
+
+@contextmanager
+def _replaced(owner: object, name: str, value: object) -> Iterator[None]:
+    before = getattr(owner, name)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        setattr(owner, name, before)
+
+
+@contextmanager
+def private_startup() -> Iterator[None]:
+    """Makes `ray.init` start a Ray that listens on loopback, contacts nobody, and takes no fixed port."""
+    any_port = functools.partial(parameter.RayParams, dashboard_agent_listen_port=0)
+    with (
+        # Ray reads the variable behind this when it is imported, which the caller may have done already.
+        _replaced(ray_constants, "ENABLE_RAY_CLUSTER", False),
+        # Even with the dashboard and usage reports off, that process asks cloud metadata servers where it runs.
+        _replaced(node.Node, "start_api_server", lambda *args, **options: None),
+        # With the agent on its fixed port, a cluster that starts on this machine meanwhile could run no job.
+        _replaced(parameter, "RayParams", any_port),
+    ):
+        yield
+
+
+def session_log(name: str) -> logging.Handler:
+    """Opens a log among those of Ray's session. That folder has no name before Ray starts, and no public one after."""
+    return SessionFileHandler(name)
+
+
+@contextmanager
+def notices_to(log: Callable[[Any], None]) -> Iterator[None]:
+    """Diverts notices such as that a worker has died, which Ray prints on standard output whatever its options."""
+    with _replaced(worker, "print_to_stdstream", lambda data, **options: log(data["lines"])):
+        yield
+
+
+@contextmanager
+def without_native_stderr() -> Iterator[None]:
+    """Hides a warning about how Ray Data itself starts any actor (ray-project/ray#53727), which C++ code prints."""
+    with open(os.dup(2), "wb") as saved, open(os.devnull, "wb") as nowhere:
+        os.dup2(nowhere.fileno(), 2)
+        try:
+            yield
+        finally:
+            os.dup2(saved.fileno(), 2)
+
+
+# The cluster's key-value store outlives a driver. The public way, a detached actor, would cost a process.
+kv_get, kv_put = internal_kv._internal_kv_get, internal_kv._internal_kv_put
+kv_list, kv_delete = internal_kv._internal_kv_list, internal_kv._internal_kv_del
+
+
+def has_dashboard() -> bool:
+    """Whether the cluster has a dashboard. Only the driver that started Ray is told so in public."""
+    key, namespace = ray_constants.DASHBOARD_ADDRESS, ray_constants.KV_NAMESPACE_DASHBOARD
+    return internal_kv._internal_kv_exists(key, namespace=namespace)
+
+
+def has_autoscaler() -> bool:
+    """Whether version 2 of the autoscaler runs. Version 1 does not say which demands it can meet."""
+    return is_autoscaler_v2(fetch_from_server=True)
+
+
+@dataclass(frozen=True)
+class AutoscalerStatus:
+    version: int  # of the cluster's state
+    version_seen: int  # the newest that the autoscaler has acted on
+    pending: dict[str, list[dict[str, float]]]  # each waiting placement group's bundles, by its ID
+    infeasible: set[str]  # those for which there is no room, even on the nodes that may still be added
+
+
+def autoscaler_status() -> AutoscalerStatus:
+    """Reads the autoscaler's answer to each placement group. In public, one that can never start merely waits."""
+    reply = GetClusterStatusReply.FromString(internal_kv.internal_kv_get_gcs_client().get_cluster_status(timeout_s=30))
+    cluster, autoscaler = reply.cluster_resource_state, reply.autoscaling_state
+    pending = {
+        group.details.partition(":")[0]: [dict(bundle.resources_bundle) for bundle in group.requests]
+        for group in cluster.pending_gang_resource_requests
+    }
+    infeasible = {group.details.partition(":")[0] for group in autoscaler.infeasible_gang_resource_requests}
+    seen = autoscaler.last_seen_cluster_resource_state_version
+    return AutoscalerStatus(cluster.cluster_resource_state_version, seen, pending, infeasible)
+
+
+def drop_idle_cleaner(trainer: Any) -> None:
+    """Removes Train's cleaner of placement groups where there is no dashboard: it then only takes 12 s to stop."""
+    from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
+
+    if not has_dashboard():
+        kept = [
+            each for each in trainer._create_default_callbacks() if not isinstance(each, PlacementGroupCleanerCallback)
+        ]
+        trainer._create_default_callbacks = lambda: kept
+
+
+def cancel_last_request(trainer: Any, folder: str) -> None:
+    """Frees what a killed run in this folder reserved. Train would hold it for three minutes, while this run waits."""
+    from ray.train.v2._internal.execution.scaling_policy.autoscaling_coordinator_client import (
+        TrainAutoscalingCoordinatorClient,
+    )
+
+    key = f"ldlage-train/{folder}".encode(errors="replace")
+    if last := kv_get(key):
+        TrainAutoscalingCoordinatorClient(f"train-{last.decode()}").cancel_resource_request()
+    kv_put(key, trainer.train_run_context.run_id.encode())
+
+
+def serve_address() -> tuple[str, int] | None:
+    """Returns the host and port of the Serve that runs on this cluster, if any. `serve.status` leaves them out."""
+    from ray.serve.context import _get_global_client
+
+    client = _get_global_client(raise_if_no_controller_running=False)
+    return (client.http_config.host or "0.0.0.0", client.http_config.port) if client else None
+
+
+def serve_uses_haproxy() -> bool:
+    """Whether replicas listen on every interface, whatever Serve's options say."""
+    from ray.serve._private import constants
+
+    return constants.RAY_SERVE_ENABLE_HA_PROXY
