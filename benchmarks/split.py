@@ -13,8 +13,8 @@ import results
 from morph import morph_table
 from scipy.stats import anderson_ksamp, ks_2samp
 
-from ldlage.commands.split import pool_of
 from ldlage.config import Settings
+from ldlage.ingest.hints import Hints
 from ldlage.splits.population import Population
 from ldlage.splits.search import best_seeds
 
@@ -42,7 +42,7 @@ def main() -> None:
     table = morph_table(seed=1)
     with tempfile.TemporaryDirectory() as scratch:
         table.to_csv(path := f"{scratch}/morph.csv", index=False)
-        pool = pool_of(Population.read(path, {}, False, False, Settings()))
+        pool = Population.read([path], Hints(), False, Settings()).pool()
         began = time.perf_counter()
         best_seeds(pool, range(5000), keep=5)
         ours, plain = 5000 / (time.perf_counter() - began), plain_seeds_per_second(table, 200)

@@ -17,7 +17,8 @@ from ldlage.commands.gei import gei
 from ldlage.config import DataConfig
 from ldlage.data import walkers
 from ldlage.data.dataset import Dataset
-from ldlage.ingest.catalog import Hints, read_catalog
+from ldlage.ingest.catalog import read_catalog
+from ldlage.ingest.hints import Hints
 from ldlage.io import storage
 
 seeded = settings(derandomize=True, deadline=None, max_examples=60, database=None)
@@ -109,3 +110,27 @@ def catalog_of(folder, data=None, **hints):
 
 def rows_of(dataset):
     return Dataset.open(dataset).index().set_index("source").sort_index()
+
+
+def catalog_of_names(folder, names, tables=None, data=None, **hints):
+    """Reads the labels of images that exist only as names, which is far quicker than writing them."""
+    write(folder, tables or {})
+    settings = DataConfig(**{"kind": "photo"} | (data or {}))
+    return read_catalog(str(folder), sorted([*names, *(tables or {})]), Hints(**hints), settings)
+
+
+def workbook(sheets, hidden=(), merged=()):
+    """From each sheet's name and rows. `merged` are ranges of the first sheet."""
+    import openpyxl
+
+    book = openpyxl.Workbook()
+    book.remove(book.active)
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        sheet.sheet_state = "hidden" if name in hidden else "visible"
+        for row in rows:
+            sheet.append(row)
+    for cells in merged:
+        book.worksheets[0].merge_cells(cells)
+    book.save(out := io.BytesIO())
+    return out.getvalue()

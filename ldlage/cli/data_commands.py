@@ -1,5 +1,6 @@
 """Commands that make and check data."""
 
+import re
 from typing import Annotated
 
 import typer
@@ -15,12 +16,15 @@ from ldlage.cli.options import (
     FileColumn,
     ImageIsSubject,
     Overwrite,
+    Pattern,
+    SideColumn,
     SkipBad,
     SubjectColumn,
     Words,
-    columns,
     overrides,
 )
+
+SETTING = re.compile(r"[\w.]+=")
 
 app = typer.Typer()
 
@@ -54,12 +58,14 @@ def prepare(
     dataset: Annotated[str, Argument(help="A new folder.")],
     settings: Words = None,
     labels: Annotated[str | None, Option(metavar="TABLE", help="Default: the table in SOURCE.")] = None,
-    test_list: Annotated[str | None, Option(metavar="FILE", help="The test subjects, one ID a line.")] = None,
+    test_list: Annotated[str | None, Option(metavar="FILE", help="The test subjects or images, as a list.")] = None,
+    pattern: Pattern = None,
     subject_column: SubjectColumn = None,
     file_column: FileColumn = None,
     age_column: AgeColumn = None,
     birth_column: BirthColumn = None,
     date_column: DateColumn = None,
+    side_column: SideColumn = None,
     image_is_subject: ImageIsSubject = False,
     skip_bad: SkipBad = False,
     config: Config = None,
@@ -71,7 +77,13 @@ def prepare(
         dataset,
         labels=labels,
         test_list=test_list,
-        columns=columns(subject=subject_column, file=file_column, age=age_column, birth=birth_column, date=date_column),
+        pattern=pattern,
+        subject_column=subject_column,
+        file_column=file_column,
+        age_column=age_column,
+        birth_column=birth_column,
+        date_column=date_column,
+        side_column=side_column,
         image_is_subject=image_is_subject,
         skip_bad=skip_bad,
         config=config,
@@ -82,10 +94,14 @@ def prepare(
 
 @app.command()
 def split(
-    source: Annotated[str, Argument(metavar="TABLE_OR_DATASET", help="A label table, or what `prepare` wrote.")],
+    source: Annotated[
+        str, Argument(metavar="TABLE_OR_DATASET", help="What `prepare` wrote, or one or more label tables or lists.")
+    ],
     out: Annotated[str, Argument(help="A new folder.")],
     settings: Words = None,
+    pattern: Pattern = None,
     subject_column: SubjectColumn = None,
+    file_column: FileColumn = None,
     age_column: AgeColumn = None,
     birth_column: BirthColumn = None,
     date_column: DateColumn = None,
@@ -97,10 +113,19 @@ def split(
     """Divide whole subjects into S1, S2 and R, with matching ages."""
     from ldlage.cli import output
 
+    # A command line can have only one argument of any length, so further tables arrive among the settings.
+    paths = [source, out] + [word for word in settings or [] if not SETTING.match(word)]
+    sources, out = paths[:-1], paths[-1]
+    settings = [word for word in settings or [] if SETTING.match(word)]
     summary = ldlage.split(
-        source,
+        sources,
         out,
-        columns=columns(subject=subject_column, age=age_column, birth=birth_column, date=date_column),
+        pattern=pattern,
+        subject_column=subject_column,
+        file_column=file_column,
+        age_column=age_column,
+        birth_column=birth_column,
+        date_column=date_column,
         image_is_subject=image_is_subject,
         skip_bad=skip_bad,
         config=config,
@@ -115,16 +140,25 @@ def split(
 def audit(
     splits: Annotated[list[str], Argument(metavar="TABLE_OR_DATASET...", help="One with its sides, or one for each.")],
     images: Annotated[str | None, Option(metavar="FOLDER", help="The images or data set, to compare pixels.")] = None,
-    side_column: Annotated[str | None, Option(metavar="NAME", help="The table's column of sides.")] = None,
+    pattern: Pattern = None,
+    side_column: SideColumn = None,
     subject_column: SubjectColumn = None,
     file_column: FileColumn = None,
     image_is_subject: ImageIsSubject = False,
-    everything: Annotated[bool, Option("--all", help="List every finding, not the first few.")] = False,
+    all: Annotated[bool, Option("--all", help="List every finding, not the first few.")] = False,
 ) -> None:
     """Find leakage and label conflicts in a split. Exits with 1 on leakage."""
     from ldlage.cli import output
 
-    named = columns(side=side_column, subject=subject_column, file=file_column)
-    found = ldlage.audit(*splits, images=images, columns=named, image_is_subject=image_is_subject)
-    output.print_audit(found, most=None if everything else 10)
+    found = ldlage.audit(
+        *splits,
+        images=images,
+        pattern=pattern,
+        side_column=side_column,
+        subject_column=subject_column,
+        file_column=file_column,
+        image_is_subject=image_is_subject,
+        all=all,
+    )
+    output.print_audit(found, most=found.listed)
     raise typer.Exit(found.leaks)

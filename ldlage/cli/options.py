@@ -22,10 +22,8 @@ FileColumn = Annotated[str | None, Option(metavar="NAME", help="Its column of fi
 AgeColumn = Annotated[str | None, Option(metavar="NAME", help="Its column of ages.")]
 BirthColumn = Annotated[str | None, Option(metavar="NAME", help="Its column of dates of birth.")]
 DateColumn = Annotated[str | None, Option(metavar="NAME", help="Its column of the images' dates.")]
-
-
-def columns(**named: str | None) -> dict[str, str]:
-    return {role: name for role, name in named.items() if name}
+SideColumn = Annotated[str | None, Option(metavar="NAME", help="Its column of sides, such as train and test.")]
+Pattern = Annotated[str | None, Option(metavar="TEXT", help="Labels in each path's end: '{age}/*/{subject}-*.png'.")]
 
 
 def overrides(words: list[str] | None) -> dict[str, Any]:

@@ -1,5 +1,7 @@
 """Ages from two columns of dates, in whichever spelling the table uses."""
 
+import re
+
 import pandas as pd
 
 from ldlage.errors import UserError
@@ -21,15 +23,26 @@ def ages_between(born: pd.Series, taken: pd.Series, spelling: str | None, table:
     return (years(end) - years(start)).round(3)
 
 
+def comparable(dates: pd.Series) -> pd.Series:
+    """Returns dates as they are written, but for zero padding and the time of day."""
+    return dates.str.replace(TIME_OF_DAY, "", regex=True).str.replace(r"\b(\d)\b", r"0\1", regex=True)
+
+
 def _parse(texts: pd.Series, spelling: str | None, table: str) -> pd.Series:
     """One spelling for the whole table: the one that reads the most dates. Year-first dates are always clear."""
     bare = texts.str.replace(TIME_OF_DAY, "", regex=True).str.replace(r"[-./, 年月]+", "/", regex=True).str.strip("/日")
     year_first = pd.to_datetime(bare, format=SPELLINGS[0], errors="coerce")
     if spelling:
+        days = texts if re.search("%[HI]", spelling) else texts.str.replace(TIME_OF_DAY, "", regex=True)
         try:
-            given = pd.to_datetime(texts, format=spelling, errors="coerce", exact=False)
+            given = pd.to_datetime(days, format=spelling, errors="coerce")
         except ValueError as error:
             raise UserError(f"Bad setting data.date_format={spelling}: {error}") from error
+        unread = texts[year_first.isna() & texts.str.contains(r"\d")]
+        if len(unread) and given.isna().all():
+            raise UserError(
+                f"{table}, row {unread.index[0]}: {unread.iloc[0]} does not fit data.date_format={spelling}."
+            )
         return given.where(given.notna(), year_first)
     short = bare.str.fullmatch(r"\d\d?/\w+/\d\d")
     if short.any():

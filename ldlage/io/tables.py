@@ -1,32 +1,35 @@
 """A table as people save it, as cells of text under its header. Rows are indexed by their number in the file."""
 
 import csv
-import datetime
 import io
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import islice
 
 import charset_normalizer
 import pandas as pd
-import pyarrow as pa
-import pyarrow.parquet as pq
-from python_calamine import CalamineError, CalamineWorkbook
 
 from ldlage.errors import UserError
-from ldlage.io import storage
+from ldlage.io import sheets, storage
 from ldlage.io.csv_output import GUARD
+from ldlage.io.sheets import HeaderScore
 
-SHEETS = (".xlsx", ".xlsm", ".xls", ".ods")
-SUFFIXES = (".csv", ".tsv", ".txt", ".parquet", *SHEETS)
+SUFFIXES = (".csv", ".tsv", ".txt", ".parquet", *sheets.WORKBOOKS, *sheets.JSON)
 ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "cp1252", "cp932"]
+DELIMITERS = ",;\t|"
 MAX_BYTES = 1 << 30
 HEADER_WITHIN = 50  # rows
 
-Rows = Iterable[Sequence[str]]
 
+@dataclass(frozen=True)
+class Table:
+    url: str
+    sheet: str  # empty unless the file has several
+    cells: pd.DataFrame  # a column without a name is called by its place, such as "column 3"
+    has_header: bool
 
-class NoHeader(UserError):
-    """The file is a table, but not the one looked for."""
+    def __str__(self) -> str:
+        return f"{self.url}, sheet {self.sheet}" if self.sheet else self.url
 
 
 def read_text(url: str) -> str:
@@ -36,84 +39,81 @@ def read_text(url: str) -> str:
     return str(text)
 
 
-def read_table(
-    url: str,
-    is_header: Callable[[Sequence[str]], bool],
-    wanted: str,
-    bare: Callable[[Sequence[str]], Sequence[str] | None] = lambda first: None,
-) -> pd.DataFrame:
-    """Takes the first sheet, or the first delimiter, under which a row near the top passes `is_header`.
+def read_tables(url: str, score: HeaderScore, needs_header: bool = False) -> list[Table]:
+    """Reads the table of a text file, or one from each visible sheet of a workbook or each list of a JSON file.
 
-    Failing that, `bare` may name the columns of a table without a header, from its first row.
+    With `needs_header`, only the top of a text without one is read.
     """
+    suffix = storage.suffix(url)
     try:
-        readings = _readings(url)
-        for reading in readings:
-            for number, row in enumerate(islice(reading(), HEADER_WITHIN)):
-                if is_header(row):
-                    return _frame(row, islice(reading(), number + 1, None), number + 2, url)
-        tops = [next((row for row in islice(reading(), HEADER_WITHIN) if any(row)), []) for reading in readings]
-        for reading, top in zip(readings, tops, strict=True):
-            if header := bare(top):
-                return _frame(header, reading(), 1, url)
-    except (csv.Error, CalamineError, pa.ArrowException) as error:
+        if suffix in sheets.JSON:
+            found = sheets.of_json(read_text(url), score)
+        elif suffix in sheets.WORKBOOKS:
+            found = sheets.of_workbook(storage.read(url, MAX_BYTES), has_merges=suffix != ".ods")
+        elif suffix == ".parquet":
+            found = sheets.of_parquet(storage.read(url, MAX_BYTES))
+        else:
+            found = {"": _text_rows(read_text(url), score, needs_header)}
+    except (csv.Error, *sheets.ERRORS) as error:
         raise UserError(f"Cannot read the table {url}: {error}.") from error
-    widest = max(tops, key=len)
-    raise NoHeader(f"{url} has no header with {wanted} Its first row is: {', '.join(widest)[:200]}")
+    found = {name: rows for name, rows in found.items() if any(map(any, rows))}
+    return [_table(url, name if len(found) > 1 else "", rows, score) for name, rows in found.items()]
 
 
-def _readings(url: str) -> list[Callable[[], Rows]]:
-    """The ways that the file might divide into rows and cells."""
+def _text_rows(text: str, score: HeaderScore, needs_header: bool) -> sheets.Rows:
+    """Divides text by the delimiter that gives the best header or, without a header, the most rows of several cells."""
 
-    def cells(rows: Iterable[Iterable[object]]) -> Callable[[], Rows]:
-        return lambda: ([_text(cell) for cell in row] for row in rows)
+    def split(delimiter: str) -> Iterator[list[str]]:
+        return csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
 
-    def delimited(delimiter: str) -> Callable[[], Rows]:
-        def rows() -> Iterator[list[str]]:
-            for row in csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True):
-                if any("\n" in cell for cell in row) and text.count('"') % 2:
-                    raise csv.Error(f"a quotation mark is never closed, after {row[0][:40]!r}")
-                yield [cell.strip() if not GUARD.match(cell) else cell[1:] for cell in row]
-
-        return rows
-
-    if storage.suffix(url) == ".parquet":
-        table = pq.read_table(pa.BufferReader(storage.read(url, MAX_BYTES)))
-        return [cells([table.column_names, *zip(*(column.to_pylist() for column in table.columns), strict=True)])]
-    if storage.suffix(url) in SHEETS:
-        book = CalamineWorkbook.from_filelike(io.BytesIO(storage.read(url, MAX_BYTES)))
-        return [
-            cells(book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False))
-            for name in book.sheet_names
-        ]
-    text = read_text(url)
-    return [*map(delimited, ",;\t|"), lambda: (line.split() for line in io.StringIO(text, newline=None))]
-
-
-def _text(cell: object) -> str:
-    if cell is None or cell != cell:
-        return ""
-    if isinstance(cell, datetime.date):
-        return cell.isoformat()[:10]
-    if isinstance(cell, float) and cell.is_integer():
-        return str(int(cell))
-    return str(cell).strip()
+    tops = {delimiter: list(islice(split(delimiter), HEADER_WITHIN)) for delimiter in DELIMITERS}
+    merits = {
+        delimiter: (max(map(score, top), default=0), sum(len(row) > 1 for row in top))
+        for delimiter, top in tops.items()
+    }
+    delimiter = max(DELIMITERS, key=merits.__getitem__)
+    if not merits[delimiter][0]:
+        top = [line.split() for line in islice(io.StringIO(text, newline=None), HEADER_WITHIN)]
+        # A title or a comment may hold a column's name, but no row is as long; and `Subject 7` is an ID.
+        lengths = [len(row) for row in top]
+        headers = [row for row in top if score(row) and row[0] != "#" and not any(word[0].isdigit() for word in row)]
+        if any(lengths.count(len(row)) > 1 for row in headers):
+            return [line.split() for line in io.StringIO(text, newline=None)]
+        if needs_header:
+            return tops[delimiter]
+    if '"' in text:
+        _check_quotes(split(delimiter), delimiter, width=len(max(tops[delimiter], key=score)))
+    return [
+        [cell[1:] if cell[:1] == "'" and GUARD.match(cell) else cell.strip() for cell in row]
+        for row in split(delimiter)
+    ]
 
 
-def _frame(header: Sequence[str], rows: Rows, first: int, url: str) -> pd.DataFrame:
-    header, width = list(header), len(header)
-    numbers, columns = [], [[] for _ in header]  # type: tuple[list[int], list[list[str]]]
-    for number, row in enumerate(rows, start=first):
-        if not any(row) or row == header or (row[0].startswith("#") and not any(row[1:])):
+def _check_quotes(rows: Iterator[list[str]], delimiter: str, width: int) -> None:
+    """Refuses a quoted cell that has swallowed the rest of its row, or other rows. A note may hold a line break."""
+    for number, row in enumerate(rows, start=1):
+        lines = delimiter.join(row).split("\n")
+        if len(lines) > 1 and (len(row) < width or sum(line.count(delimiter) >= width - 1 for line in lines) > 1):
+            raise csv.Error(f"a quotation mark in row {number} is never closed in that row")
+
+
+def _table(url: str, sheet: str, rows: sheets.Rows, score: HeaderScore) -> Table:
+    scores = [score(row) for row in rows[:HEADER_WITHIN]]
+    start = scores.index(max(scores)) + 1 if any(scores) else 0
+    header = rows[start - 1] if start else [""] * max(map(len, rows))
+    width, kept = len(header), {}
+    for number, row in enumerate(rows[start:], start=start + 1):
+        if not any(row) or (row[0].startswith(("#", "```")) and not any(row[1:])):
             continue
-        if any(row[width:]):
+        if row[0] == header[0] and (row[0] or row == header):  # the header again, as in files that were joined
+            continue
+        if len(row) > width and any(row[width:]):
             raise UserError(
                 f"{url}, row {number}: it has {len(row)} cells under {width} column names. "
                 "Quote cells that contain the delimiter, such as decimal commas."
             )
-        numbers.append(number)
-        for column, cell in zip(columns, [*row, *[""] * (width - len(row))], strict=False):
-            column.append(cell)
-    named = [(name, column) for name, column in zip(header, columns, strict=True) if name]
-    table = pd.DataFrame(dict(enumerate(column for _, column in named)), index=numbers, dtype=str)
-    return table.set_axis([name for name, _ in named], axis=1)
+        kept[number] = row if len(row) == width else (row + [""] * width)[:width]
+    columns = list(zip(*kept.values(), strict=True)) or [()] * width
+    used = [at for at in range(width) if header[at] or any(columns[at])]
+    cells = pd.DataFrame({at: list(columns[at]) for at in used}, index=list(kept), dtype=str)
+    return Table(url, sheet, cells.set_axis([header[at] or f"column {at + 1}" for at in used], axis=1), start > 0)

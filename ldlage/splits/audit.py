@@ -6,6 +6,12 @@ from typing import NamedTuple
 import pandas as pd
 
 from ldlage import console
+from ldlage.data import comparing
+from ldlage.data.dataset import Dataset, is_dataset
+from ldlage.errors import UserError
+from ldlage.images import inputs
+from ldlage.ingest.matching import FileFinder
+from ldlage.io import storage
 from ldlage.splits.conflicts import settle
 
 TEXT_COLUMNS = ["subject", "side", "file", "digest", "copy_group", "gender", "race", "birth"]
@@ -26,6 +32,7 @@ class Audit:
     images_on_two_sides: list[Finding]
     near_copies_on_two_sides: list[Finding]
     label_conflicts: list[Finding]
+    listed: int | None = 10  # findings of each kind that a printout lists; None for all
 
     @property
     def leaks(self) -> bool:
@@ -87,3 +94,13 @@ def _copies(rows: pd.DataFrame, key: str, column: str, pattern: str) -> list[Fin
         Finding(same["file"].iloc[0], ", ".join(pattern.format(**row) for row in same.to_dict("records")))
         for same in _disagreements(rows, key, column)
     ]
+
+
+def compare_files(files: pd.Series, root: str) -> pd.DataFrame:
+    """Returns each file's `digest` and `signature`, in order; NaN where it is missing or unreadable."""
+    stored = comparing.of_dataset(Dataset.open(root)) if is_dataset(root) else None
+    finder = FileFinder(inputs.images(storage.files(root)) if stored is None else stored.index.to_series())
+    sources = files.map(lambda file: found[0] if len(found := finder.find(file)) == 1 else None)
+    if not (names := sorted(set(sources.dropna()))):
+        raise UserError(f"{root} holds none of the split's images, such as {files.iloc[0]}.")
+    return (comparing.of_files(root, names) if stored is None else stored).reindex(sources)

@@ -4,7 +4,7 @@ import contextlib
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -15,11 +15,15 @@ from ldlage.config import Settings
 from ldlage.data.dataset import Dataset
 from ldlage.data.subjects import subject_key
 from ldlage.errors import UserError
-from ldlage.ingest import dates
-from ldlage.ingest.labels import Labels, plain, read_labels
+from ldlage.ingest import ages, dates, evidence
+from ldlage.ingest.columns import NAMES, plain
+from ldlage.ingest.hints import Hints
+from ldlage.ingest.ids import one_spelling
+from ldlage.ingest.labels import combine, read_labels, with_ages
 from ldlage.ingest.problems import listing
 from ldlage.io import storage
 from ldlage.splits.conflicts import Conflict, settle
+from ldlage.splits.search import Pool
 
 PAPER_RATIOS = {"WF": 1, "BF": 1, "WM": 3, "BM": 3}
 MORPH_RACES = {"W", "B", "H", "A", "O", "I"}
@@ -34,44 +38,74 @@ class Population:
     conflicts: list[Conflict] = field(default_factory=list)
     strata: list[str] = field(default_factory=list)  # the attributes that make a stratum
     ratios: dict[str, int] | None = None
+    origins: dict[str, str] = field(default_factory=dict)  # where subjects and ages are from, in words
+    spelled: pd.Series | None = None  # each row's subject, as the input has it
+    read_as: dict[str, Any] = field(default_factory=dict)  # the hints by which the written rows give these subjects
 
     @classmethod
-    def read(
-        cls, url: str, columns: Mapping[str, str], image_is_subject: bool, skip_bad: bool, settings: Settings
-    ) -> Self:
-        if storage.is_folder(url):
-            data = Dataset.open(url)
-            index = data.index().rename(columns={"source": "file"}).sort_values("file", ignore_index=True)
-            cells = index[["subject", "file", "age", *data.manifest.attributes]]
-            rows = index.assign(subject=index["subject"].map(subject_key))
-            population = cls(cells, rows, data.manifest.attributes, data.manifest.synthetic is not None)
+    def read(cls, urls: Sequence[str], hints: Hints, skip_bad: bool, settings: Settings) -> Self:
+        if len(urls) == 1 and storage.is_folder(urls[0]):
+            population = cls._of_dataset(Dataset.open(urls[0]))
+        elif not urls or len(set(urls)) < len(urls) or any(map(storage.is_folder, urls)):
+            raise UserError("Give one data set, or one or more different tables or lists.")
         else:
-            labels = read_labels(url, columns, settings.data.date_format)
-            labels.require_subjects(image_is_subject)
-            labels.reject(labels.rows["age"][labels.rows["age"] < 0].map("the age {:g} is negative".format))
-            if labels.problems and not skip_bad:
-                raise UserError(f"{listing(labels.problems)}\nMend them, or pass --skip-bad.")
-            rows = labels.rows[labels.rows["age"].notna() & ~labels.rows["bad"]]
-            rows = rows.assign(subject=rows["subject"].map(subject_key), file=rows.get("file", ""))
-            population = cls(labels.cells, rows, labels.attributes)
-            population._settle_births(labels, settings.data.date_format)
+            population = cls._of_tables(urls, hints, skip_bad, settings.data.date_format)
         if population.rows.empty:
-            raise UserError(f"{url} has no row with an age.")
+            raise UserError(f"{urls[0]} has no row with an age.")
         population._stratify(settings.split.strata, settings.split.ratios)
         return population
 
-    def _settle_births(self, labels: Labels, date_format: str | None) -> None:
+    @classmethod
+    def _of_dataset(cls, data: Dataset) -> Self:
+        index = data.index().rename(columns={"source": "file"}).sort_values("file", ignore_index=True)
+        cells = index[["subject", "file", "age", *data.manifest.attributes]]
+        rows = index.assign(subject=index["subject"].map(subject_key))
+        population = cls(cells, rows, data.manifest.attributes, data.manifest.synthetic is not None)
+        population.spelled, population.read_as = index["subject"], {"pattern": "*"}
+        return population
+
+    @classmethod
+    def _of_tables(cls, urls: Sequence[str], hints: Hints, skip_bad: bool, date_format: str | None) -> Self:
+        parts = [part for url in urls for part in with_ages(read_labels(url, hints, date_format))]
+        for part in parts:
+            evidence.read_paths(part, hints, needs_ages=True)
+        labels = combine(parts)
+        evidence.add_attributes(labels)
+        evidence.check_ages(labels, ages.OLDEST)
+        if labels.problems and not skip_bad:
+            raise UserError(f"{listing(labels.problems)}\nMend them, or pass --skip-bad.")
+        rows = labels.rows[labels.rows["age"].notna() & ~labels.rows["bad"]]
+        spelled = one_spelling(rows["subject"]) if labels.has_subject_ids else rows["subject"]
+        rows = rows.assign(subject=spelled.map(subject_key), file=rows.get("file", ""))
+        population = cls(labels.cells, rows, labels.attributes, spelled=spelled)
+        population.origins = {role: labels.origins[role] for role in ("subject", "age")}
+        population.read_as = {
+            "columns": {role: name for role, name in labels.columns.items() if role in ("subject", "file")},
+            "pattern": hints.pattern,
+            "image_is_subject": hints.image_is_subject,
+        }
+        population._settle_births(labels.table, date_format)
+        return population
+
+    def pool(self) -> Pool:
+        """Returns the subjects as the search deals them."""
+        rows, ratios = self.rows, self.ratios
+        units = rows.groupby("stratum")["unit"].unique()
+        members = [np.asarray(units[name]) for name in ratios or units.index]
+        return Pool.of(rows["unit"].to_numpy(), rows["age"].to_numpy(), members, [*ratios.values()] if ratios else None)
+
+    def _settle_births(self, table: str, date_format: str | None) -> None:
         """A row with an overruled date of birth gets its age anew, where its dates can be read."""
-        if "birth" not in labels.found:
+        if "birth" not in self.rows:
             return
-        stated = labels.births()[self.rows.index]
+        stated = dates.comparable(self.rows["birth"])
         born, conflicts = settle(self.rows["subject"], stated, "birth")
         self.conflicts += conflicts
-        if conflicts and "date" in labels.found:
+        if conflicts and "date" in self.rows:
             with contextlib.suppress(UserError):
-                ages = dates.ages_between(born, labels.cell("date")[born.index], date_format, labels.table)
-                ages = ages if (self.rows["age"] % 1).any() else ages // 1
-                self.rows["age"] = self.rows["age"].mask((born != stated) & (ages >= 0), ages)
+                anew = dates.ages_between(born, self.rows["date"], date_format, table)
+                anew = anew if (self.rows["age"] % 1).any() else anew // 1
+                self.rows["age"] = self.rows["age"].mask((born != stated) & (anew >= 0), anew)
 
     def _stratify(self, strata: Sequence[str] | None, ratios: Mapping[str, int] | None) -> None:
         rows = self.rows
@@ -96,7 +130,8 @@ class Population:
 
     def _choose_strata(self, asked: Sequence[str] | None, is_morph: bool) -> list[str]:
         if asked is not None:
-            names = [{"sex": "gender", "ethnicity": "race"}.get(name.casefold(), name.casefold()) for name in asked]
+            roles = {alias: role for role in ("gender", "race") for alias in NAMES[role] if role in self.attributes}
+            names = [roles.get(plain(name), name.casefold()) for name in asked]
             if absent := [name for name in names if name not in self.attributes]:
                 raise UserError(
                     f"split.strata names {absent[0]}, but the attributes are: {', '.join(self.attributes) or 'none'}."

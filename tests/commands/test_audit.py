@@ -1,5 +1,5 @@
 import pytest
-from support import a_photo, cli, encoded, photos, write
+from support import a_photo, cli, encoded, photos, workbook, write
 
 import ldlage
 from ldlage import UserError
@@ -62,3 +62,51 @@ def test_a_prepared_data_set_is_clean(dataset):
 def test_what_cannot_be_judged_is_not_called_clean(tmp_path, table, cause):
     with pytest.raises(UserError, match=cause):
         ldlage.audit(write(tmp_path, {"t.csv": table}) / "t.csv")
+
+
+@pytest.mark.parametrize(
+    ("train", "test", "leaking"),
+    [
+        ("000915_0M35\n000916_0F20\n", "000915_1M36\n000917_0M40\n", "915"),
+        ("001A02\n002A30\n", "002A31\n003A40\n", "2"),
+        ("1 P01\n2 P02\n", "1 P03\n2 P02\n", "p02"),
+        ("1 017\n2 018\n", "1 019\n2 018\n", "18"),
+        ("P01,P02\n", "P03, P02", "p02"),
+        ("1,2,2\n", "3,2\n", "2"),
+        ("P01,P02\nP02\n", "P03;P02\n", "p02"),
+        ("P-01\nP-02\n", "Test subjects\nP-03\np2\n", "p-02"),
+        ("Ann Lee\nBo Berg\n", "Cy Berg\nbo  berg\n", "bo berg"),
+        ("Subject 1\nSubject 2\n", "Subject 3\nSubject 2\n", "subject 2"),
+        ("id,volunteer,file\n1,A,a\n2,A,b\n3,B,c\n", "id,volunteer,file\n4,B,d\n5,C,e\n", "b"),
+    ],
+)
+def test_lists_as_people_write_them(tmp_path, train, test, leaking):
+    write(tmp_path, {"train.txt": train, "test.txt": test})
+    found = ldlage.audit(tmp_path / "train.txt", tmp_path / "test.txt")
+    assert (found.subjects, [name for name, _ in found.subjects_on_two_sides]) == (3, [leaking])
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("t.csv", "id,volunteer,file,split\n1,A,a.png,train\n2,B,b.png,train\n3,B,c.png,test\n"),
+        ("t.csv", "id,subset,split\nA,x,train\nB,x,training\nB,x,test\n"),
+        ("t.csv", "Training subject ID, Testing subject ID\nA,B\nB,\n"),
+        ("t.json", '{"train": ["A", "B"], "test": ["B"]}'),
+        ("t.xlsx", workbook({"old": [["id"], ["A"]], "train": [["id"], ["A"], ["B"]], "test": [["B"]]}, ["old"])),
+        (
+            "t.xlsx",
+            workbook({"1": [["id", "set"], ["A", "train"], ["B", "train"]], "2": [["id", "set"], ["B", "test"]]}),
+        ),
+    ],
+    ids=range(6),
+)
+def test_one_file_with_both_sides(tmp_path, name, content):
+    assert ldlage.audit(write(tmp_path, {name: content}) / name).subjects_on_two_sides == [("b", "TEST, TRAIN")]
+
+
+def test_a_pattern_names_the_subjects_and_what_was_understood_is_printed(tmp_path, capfd):
+    write(tmp_path, {"a.txt": "ann/1.png\nbo/1.png\n", "b.txt": "bo/2.png\n"})
+    found = ldlage.audit(tmp_path / "a.txt", tmp_path / "b.txt", pattern="{subject}/*", all=True)
+    assert (found.subjects_on_two_sides, found.listed) == ([("bo", "a.txt, b.txt")], None)
+    assert "Subject: from the path, as {subject}/*\n    ann/1.png: subject ann\n" in capfd.readouterr().err

@@ -1,15 +1,18 @@
+import inspect
 import json
 import shutil
 
 import numpy as np
 import pandas as pd
 import pytest
+import typer
 from hypothesis import given
 from hypothesis import strategies as st
 from support import a_gei, a_photo, encoded, photos, rows_of, seeded, write
 
 import ldlage
 from ldlage import UserError
+from ldlage.cli.main import app
 from ldlage.config import DataConfig, HoldoutConfig
 from ldlage.data import sharding
 from ldlage.data.dataset import Dataset
@@ -148,3 +151,17 @@ def test_the_default_shares_are_55_5_15_25():
     index = index.assign(side=sides.by_seed(index["subject"], DataConfig()), copy_group=index["digest"])
     shares = roles(index, HoldoutConfig()).value_counts(normalize=True).to_dict()
     assert shares == {"train": 0.55, "validation": 0.05, "calibration": 0.15, "test": 0.25}
+
+
+def test_what_was_understood_is_printed(tmp_path, capfd):
+    ldlage.prepare(people(tmp_path / "source"), tmp_path / "dataset", subject_column="ID", age_column="Age")
+    printed = capfd.readouterr().err
+    assert "Subject: from the column 'ID', which the path has as {subject}\n  Age: from the column 'Age'" in printed
+    assert "12 images of 12 subjects" in printed and "    9.png: subject 9, age 29, t" in printed
+
+
+@pytest.mark.parametrize("name", ["prepare", "split", "audit"])
+def test_every_option_is_a_keyword_of_the_same_name(name):
+    options = [each for each in typer.main.get_command(app).commands[name].params if each.param_type_name == "option"]
+    assert [each.opts[0] for each in options] == ["--" + each.name.replace("_", "-") for each in options]
+    assert {each.name for each in options} <= set(inspect.signature(getattr(ldlage, name)).parameters)

@@ -6,12 +6,13 @@ import pandas as pd
 import pytest
 from morph import morph_table
 from scipy.stats import ks_2samp
-from support import cli, photos, write
+from support import catalog_of_names, cli, photos, write
 
 import ldlage
 from ldlage import UserError
-from ldlage.commands.split import pool_of
 from ldlage.config import Settings
+from ldlage.ingest.hints import Hints
+from ldlage.splits import assignment
 from ldlage.splits.population import Population
 from ldlage.splits.quotas import SUBSETS
 
@@ -55,8 +56,8 @@ def split(table, folder, overrides=QUICK, **options):
 
 
 def test_every_seed_gives_table_2(morph):
-    population = Population.read(str(morph), {}, False, False, Settings())
-    rows, pool = population.rows, pool_of(population)
+    population = Population.read([str(morph)], Hints(), False, Settings())
+    rows, pool = population.rows, population.pool()
     assert (len(rows), rows["subject"].nunique()) == (54_904, 13_547)
     strata = pd.Index(["WF", "BF", "WM", "BM"]).get_indexer(rows["stratum"])
     strata = np.where(strata < 0, 4 + (rows["gender"] == "M"), strata)
@@ -109,7 +110,7 @@ def test_the_result_depends_on_neither_workers_nor_the_order_of_rows(tmp_path):
 
 def test_the_paper_recipe_keeps_the_best_seeds_as_they_are(tmp_path):
     summary, _ = split(small(), tmp_path, {"split.seeds": 1200, "split.keep": 3}, config="paper")
-    pool = pool_of(Population.read(str(tmp_path / "table.csv"), {}, False, False, Settings()))
+    pool = Population.read([str(tmp_path / "table.csv")], Hints(), False, Settings()).pool()
     expected = sorted((*pool.distance(pool.deal(seed)), seed) for seed in range(1, 1201))[:3]
     assert [(each["ad"], each["ks"], each["seed"]) for each in summary["candidates"]] == expected
     assert summary["candidates"][0]["ad_p"] > 0.9
@@ -191,3 +192,42 @@ def test_guo_and_mus_scheme_matches_ages_and_leaks(morph, tmp_path):
     assert (used["gender"] == "M").sum() == 3 * (used["gender"] == "F").sum() > 14_000
     assert summary["subjects_on_two_sides"] == len(ldlage.audit(tmp_path).subjects_on_two_sides) > 13_547 / 2
     assert "This split leaks" in (tmp_path / "report.html").read_text()
+
+
+def test_an_unnamed_file_column_is_kept_for_prepare(tmp_path):
+    table = small().rename(columns={"file": ""})
+    split(table, tmp_path)
+    catalog = catalog_of_names(tmp_path, table[""], labels=str(tmp_path / "out/assignment.csv"))
+    assert dict(catalog.rows[["source", "age"]].to_numpy()) == dict(table[["", "age"]].to_numpy())
+
+
+def test_a_column_called_male_gives_the_papers_ratios(tmp_path):
+    table = small().drop(columns=["sex", "site"])
+    table = table.assign(Male=np.where(table["id"] % 4, 1, -1), race=np.where(table["id"] % 3, "B", "W"))
+    summary, rows = split(table, tmp_path)
+    assert summary["ratios"] == {"WF": 1, "BF": 1, "WM": 3, "BM": 3}
+    assert rows["Male"][rows["subset"] == "S1"].mean() == 0.5
+
+
+def test_several_lists_are_split_as_one(tmp_path):
+    lines = [f"{row.id:06d}_{row.Index}{row.sex}{row.age}\n" for row in small().itertuples()]
+    write(tmp_path, {"a.txt": "".join(lines[::2]), "b.txt": "".join(lines[1::2])})
+    cli("split", tmp_path / "a.txt", tmp_path / "b.txt", tmp_path / "out", "split.seeds=9", "split.keep=1")
+    found = ldlage.audit(tmp_path / "out")
+    assert (found.subjects, sum(found.images.values()), found.leaks) == (120, len(lines), False)
+
+
+def test_a_split_remembers_how_its_table_was_read(tmp_path):
+    table = small().assign(file=lambda rows: rows["id"].astype(str) + "/" + rows["file"])
+    split(table.rename(columns={"id": "Nr"}), tmp_path / "named", subject_column="Nr")
+    split(table.drop(columns="id"), tmp_path / "paths", pattern="{subject}/*")
+    assert [ldlage.audit(tmp_path / name / "out").subjects for name in ("named", "paths")] == [120, 120]
+
+
+def test_an_older_split_keeps_the_subjects_that_it_was_made_with(tmp_path):
+    rows = "id,volunteer,age,subset\nP1,A,20,S1\nP001,A,20,S2\nAnn  Lee,B,30,S1\nAnn Lee,B,30,S2\n"
+    write(tmp_path, {"assignment.csv": rows, "summary.json": '{"format_version": 1, "candidates": []}'})
+    given = assignment.read_assignment(str(tmp_path / "assignment.csv"), {}, False)
+    index = pd.DataFrame({"subject": ["P1", "P001", "Ann  Lee", "Ann Lee"]})
+    assert assignment.rows_in_dataset(given, index)["side"].tolist() == ["S1", "S2", "S1", "S2"]
+    assert ldlage.audit(tmp_path).leaks
