@@ -6,6 +6,7 @@ the network started with all but eight channels of each layer at zero. curves.js
 
 import hashlib
 import json
+import math
 import shutil
 from pathlib import Path
 
@@ -35,11 +36,37 @@ def old(request, tmp_path):
 
 
 def assert_same_answers(model, old):
+    """Checks all but the bounds against the archive, and those against `expected_bounds`.
+
+    The archives' bounds come from merging small age groups, by which a higher level could give a narrower interval.
+    """
     data = Dataset.open(old / "dataset")
     stored = json.loads((old / "answers.json").read_text())["predictions"]
+    calibration = json.loads((old / "run/model/model.json").read_text())["calibration"]
     for answer, then in zip(model.predict([*data.stack(data.index())[:12]], level=0.8), stored, strict=True):
-        then = {name: value for name, value in then.items() if value is not None}
+        then = {name: value for name, value in then.items() if value is not None and name not in ("lower", "upper")}
         assert {name: getattr(answer, name) for name in then} == pytest.approx(then, abs=0.01)
+        assert (answer.lower, answer.upper) == expected_bounds(answer, calibration)
+
+
+def expected_bounds(answer, calibration):
+    """Works out the 80% interval bin by bin, as docs/intervals.md describes it."""
+    if answer.unfamiliar:
+        return None, None
+    p, flagged = answer.distribution, calibration.get("flagged", [0] * 5)
+    if (weight := calibration.get("spread_weight")) is None:
+        scores = [abs(sum(p[:k]) + p[k] / 2 - 0.5) for k in range(101)]
+    else:
+        distances = [abs(math.log((k + 5) / (answer.age + 5))) for k in range(101)]
+        scores = [distance / (1 + weight * np.dot(p, distances)) for distance in distances]
+    everyone = sorted(score for group in calibration["scores"] for score in group)
+    overall = everyone[: math.ceil((len(everyone) + sum(flagged) + 1) * 4 / 5)][-1]
+    kept = [round(answer.age)]
+    for own, misses, bins in zip(calibration["scores"], flagged, np.split(range(101), [13, 20, 40, 60]), strict=True):
+        rank = math.ceil((len(own) + misses + 1) * 4 / 5)
+        threshold = own[rank - 1] if rank <= len(own) else max([overall, *own])
+        kept += [k for k in bins if scores[k] <= threshold]
+    return max(0, min(kept) - 0.5), max(kept) + 0.5
 
 
 def test_a_data_set_and_a_split_open_whole(old):
@@ -57,6 +84,8 @@ def test_a_model_keeps_its_id_its_answers_and_whom_it_has_seen(old):
     model, index = ldlage.load(old / "run"), Dataset.open(old / "dataset").index()
     assert model.card.id == json.loads((old / "answers.json").read_text())["model"]
     assert_same_answers(model, old)
+    with pytest.raises(ldlage.UserError, match="`ldlage calibrate"):
+        model.predict(b"", at_least=18, risk=0.5)
     assert model.seen().knows_subjects(index["subject"]) == (index["side"] == "train").tolist()
     ages = holdout.by_role(index, HoldoutConfig())["train"]["age"]
     assert (len(ages), ages.min(), ages.max()) == (model.card.subjects["train"], *model.card.age_range)

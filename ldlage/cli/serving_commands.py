@@ -30,7 +30,11 @@ def predict(
     ] = None,
     rank: Annotated[bool, Option("--rank", help="Put the likeliest in that range first.")] = False,
     distribution: Annotated[bool, Option("--distribution", help="Add the probability of each age.")] = False,
-    together: Annotated[bool, Option("--together", help="All inputs show one person: give one answer.")] = False,
+    together: Annotated[bool, Option("--together", help="Give one answer for each person's images.")] = False,
+    at_least: Annotated[int | None, Option(metavar="AGE", help="Add a check that the age is at least this.")] = None,
+    risk: Annotated[
+        float | None, Option(help="The share of younger people who may pass that check. Default: 0.02.")
+    ] = None,
     plot: Annotated[str | None, Option(metavar="FILE", help="Draw the distributions: .png, .svg or .pdf.")] = None,
     overwrite: Overwrite = False,
     device: Annotated[str, Option(metavar="auto|cpu|gpu", help="`auto` takes a GPU if there is one.")] = "auto",
@@ -40,19 +44,22 @@ def predict(
     from ldlage import console
     from ldlage.commands.predict import PredictJob
     from ldlage.inference.card import SYNTHETIC_WARNING
+    from ldlage.inference.estimates import many_are_flagged
     from ldlage.inference.options import PredictOptions
 
-    job = PredictJob(
-        PredictOptions(level, between, rank, distribution, together), out, plot, overwrite, device, address
-    )
+    options = PredictOptions(level, between, rank, distribution, together, at_least, risk)
+    job = PredictJob(options, out, plot, overwrite, device, address)
     loaded, predictions = job.open(model, inputs)
-    if caveat := loaded.card.caveat(level, together):
+    if not together and (caveat := loaded.card.caveat(level)):
         console.info(caveat)
     if loaded.card.synthetic:
         console.info(SYNTHETIC_WARNING)
     tally = job.write(loaded, predictions, to_stdout=True)
-    if tally.unfamiliar:
-        console.info(f"Unlike the model's data, so without an interval: {console.plural(tally.unfamiliar, 'input')}.")
+    if tally.first_note:
+        console.info(tally.first_note)
+    if many_are_flagged(tally.unfamiliar, tally.answered) and not together:
+        flagged = f"{tally.unfamiliar:,} of {console.plural(tally.answered, 'input')}"
+        console.info(f"Unlike the model's data, so without an interval: {flagged}.")
     if failed := tally.first_failure:
         more = f" The error column gives the cause for all {tally.failed:,} such inputs." if tally.failed > 1 else ""
         console.info(f"No age for {failed.source}: {str(failed.error).rstrip('.')}.{more}")

@@ -33,6 +33,8 @@ def predict(
     rank: bool = False,
     distribution: bool = False,
     together: bool = False,
+    at_least: int | None = None,
+    risk: float | None = None,
     plot: storage.PathLike | None = None,
     overwrite: bool = False,
     device: Literal["auto", "cpu", "gpu"] = "auto",
@@ -40,11 +42,11 @@ def predict(
 ) -> list[Prediction]:
     """Returns a prediction for each image, walk or row of a data set, in order; a bad input gets an `error`.
 
-    `out` is a CSV or Parquet file to write them to, with the columns that `between` and `distribution` add.
+    `out` is a CSV or Parquet file to write them to, with the columns that `between` and `distribution` add. `at_least`
+    adds an age check, which at most the share `risk` of younger people pass; by default, 0.02.
     """
-    job = PredictJob(
-        PredictOptions(level, between, rank, distribution, together), out, plot, overwrite, device, address
-    )
+    options = PredictOptions(level, between, rank, distribution, together, at_least, risk)
+    job = PredictJob(options, out, plot, overwrite, device, address)
     loaded, predictions = job.open(model, inputs)
     job.write(loaded, answers := list(predictions))
     return answers
@@ -75,19 +77,19 @@ class PredictJob:
             raise UserError(f"The device is auto, cpu or gpu, not {self.device}.")
         loaded = model if isinstance(model, Model) else load(model, "cpu")
         self.options.check(loaded.card)
-        if self.options.together:
-            return loaded, [self._here(model, loaded).predict_together(inputs, self.options.level)]
-
         parts = [*bulk.divide(loaded, inputs)]
+        if self.options.together:
+            return loaded, self.options.ordered(bulk.answer_together(self._here(model, loaded), parts, self.options))
+
         if not parts or launch.without_ray(sum(map(bulk.count_files, parts)) <= MAX_WITHOUT_RAY, self.address):
             here = self._here(model, loaded)
-            answers: Iterator[list[Prediction]] = (bulk.answer(here, part, self.options.level, CORES) for part in parts)
+            answers: Iterator[list[Prediction]] = (bulk.answer(here, part, self.options, CORES) for part in parts)
         else:
             from ldlage.runtime.predict import predict_on_ray
 
             if self.out and not self.overwrite and storage.exists(out := storage.to_url(self.out)):
                 raise destination.taken(out)  # now, and not after a long job
-            answers = predict_on_ray(loaded, parts, self.options.level, self.device, self.address)
+            answers = predict_on_ray(loaded, parts, self.options, self.device, self.address)
         if len(parts) > 1:
             answers = _with_progress(answers, sum(map(len, parts)))
         return loaded, self.options.ordered(itertools.chain.from_iterable(answers))
@@ -120,14 +122,18 @@ class PredictJob:
 
 @dataclass
 class Tally:
+    """What the command tells its user about the predictions that have passed through `count`."""
+
     answered: int = 0
     unfamiliar: int = 0
     failed: int = 0
     first_answers: list[Prediction] = field(default_factory=list)
     first_failure: Prediction | None = None
+    first_note: str | None = None
 
     def count(self, predictions: Iterable[Prediction]) -> Iterator[Prediction]:
         for prediction in predictions:
+            self.first_note = self.first_note or prediction.note
             if prediction.error:
                 self.failed, self.first_failure = self.failed + 1, self.first_failure or prediction
             else:

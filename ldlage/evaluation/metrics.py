@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ldlage.inference.calibration import GROUP_STARTS, Calibration, age_bin, age_group, group_name, raw_interval
+from ldlage.inference.calibration import GROUP_NAMES, Calibration, age_bin, age_group, raw_interval
 from ldlage.inference.card import ModelCard
 from ldlage.inference.estimates import Estimates, Outputs
 from ldlage.inference.visits import visits
@@ -84,9 +84,8 @@ def breakdown(scores: pd.DataFrame, rows: pd.DataFrame, attributes: Sequence[str
         values = rows[column].replace("", "unknown").to_numpy(dtype=str)
         return each(values, np.unique(values).tolist())
 
-    names = [group_name(group) for group in range(len(GROUP_STARTS))]
     return summarise(scores, subjects) | {
-        "by_age": each(np.array(names)[age_group(rows["age"].to_numpy())], names),
+        "by_age": each(np.array(GROUP_NAMES)[age_group(rows["age"].to_numpy())], GROUP_NAMES),
         "by_attribute": {name: by(name) for name in attributes},
         **({"by_stratum": by("stratum")} if "stratum" in rows else {}),
     }

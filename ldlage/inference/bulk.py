@@ -1,14 +1,18 @@
 """Divides many inputs, prepared data sets among them, into parts that one process answers at a time."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ldlage.images.inputs import SUFFIXES, Input, Item, as_list
+from ldlage.errors import UserError
+from ldlage.images.inputs import CORES, SUFFIXES, Input, Item, as_list
+from ldlage.inference import together
+from ldlage.inference.calibration import age_bin
 from ldlage.inference.estimates import Prediction
+from ldlage.inference.options import PredictOptions
 from ldlage.inference.predictor import Model
 from ldlage.io import storage
 
@@ -58,6 +62,20 @@ def count_files(part: Part) -> int:
     return len(part) if isinstance(part, DatasetShard) else sum(item.files for item in part)
 
 
-def answer(model: Model, part: Part, level: float, cores: int = 1) -> list[Prediction]:
+def answer(model: Model, part: Part, options: PredictOptions, cores: int = 1) -> list[Prediction]:
     decoded = part.data.named_pixels(part.number) if isinstance(part, DatasetShard) else model.decode(part, cores)
-    return model.answer(decoded, level)
+    return model.answer(decoded, options)
+
+
+def answer_together(model: Model, parts: Sequence[Part], options: PredictOptions) -> list[Prediction]:
+    """Answers the inputs as one person or, of a data set, each subject's images at each age."""
+    datasets = [part.data for part in parts if isinstance(part, DatasetShard) and part.number == 0]
+    files = [part for part in parts if not isinstance(part, DatasetShard)]
+    if not datasets:
+        return [model.answer_together([each for part in files for each in model.decode(part, CORES)], options)]
+    if files or len(datasets) > 1:
+        raise UserError("--together takes the images of one person, or one data set by itself.")
+    rows = datasets[0].index()
+    outputs, sources = model.outputs(datasets[0].pixels(rows)), rows["source"].to_numpy()
+    visits = rows.groupby(["subject", age_bin(rows["age"].to_numpy())]).indices.values()
+    return [together.predict(model.card, sources[visit].tolist(), outputs[visit], options) for visit in visits]

@@ -3,20 +3,23 @@
 A function that takes `xp` runs on NumPy arrays, and with `xp=torch` on the tensors that the ONNX export traces.
 """
 
-import itertools
 import math
 from fractions import Fraction
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from types import ModuleType
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from pydantic import BaseModel
 
 from ldlage.errors import UserError
+from ldlage.inference.age_check import AgeCheck
 
 GROUP_STARTS = (0, 13, 20, 40, 60)
+GROUP_NAMES = ("0-12", "13-19", "20-39", "40-59", "60+")
 DEFAULT_LEVEL = 0.9
+AGE_OFFSET = 5  # years: errors grow about in proportion to the age plus this
+SPREAD_WEIGHTS = (1, 2, 4, 8, 16)
 
 Array = Any  # of `xp`
 
@@ -29,20 +32,33 @@ def age_group(ages: np.ndarray) -> np.ndarray:
     return np.searchsorted(GROUP_STARTS, age_bin(ages), side="right") - 1
 
 
-def group_name(first: int, last: int | None = None) -> str:
-    after = (first if last is None else last) + 1
-    return f"{GROUP_STARTS[first]}" + (f"-{GROUP_STARTS[after] - 1}" if after < len(GROUP_STARTS) else "+")
-
-
 def log_softmax(logits: Array, temperature: float = 1.0, xp: ModuleType = np) -> Array:
     z = xp.asarray(logits, dtype=xp.float64) / temperature
     z = z - xp.amax(z, 1)[:, None]
     return z - xp.log(xp.exp(z).sum(1))[:, None]
 
 
-def bin_scores(p: Array) -> Array:
-    """Scores how far into a tail each bin lies: |F(k) - p(k) / 2 - 1 / 2|."""
-    return abs(p.cumsum(1) - p / 2 - 0.5)
+def mean_age(logits: Array, xp: ModuleType = np) -> Array:
+    """Returns Eq. 7 on the network's own distribution. (N, K) -> (N,)."""
+    return (xp.exp(log_softmax(logits, xp=xp)) * xp.arange(logits.shape[1], dtype=xp.float64)).sum(1)
+
+
+def bin_scores(p: Array, age: Array, spread_weight: float | None, xp: ModuleType = np) -> Array:
+    """Scores how far each bin lies from the estimate `age`, (N,), on a log scale. A wide `p` lowers its row's scores.
+
+    Without a weight, it scores how far into a tail of `p` the bin lies, as models before format 3 do. That makes wide
+    intervals: training hardly shapes the far tails, so a child's can be as heavy at 70 as a misjudged old person's.
+    """
+    if spread_weight is None:
+        return abs(p.cumsum(1) - p / 2 - 0.5)
+    distance, spread = _distances(p, age, xp)
+    return distance / (1 + spread_weight * spread[:, None])
+
+
+def _distances(p: Array, age: Array, xp: ModuleType = np) -> tuple[Array, Array]:
+    """Returns each bin's distance from the estimate, and its mean under `p`, the spread. -> (N, K), (N,)."""
+    distance = abs(xp.log((xp.arange(p.shape[1], dtype=xp.float64) + AGE_OFFSET) / (age[:, None] + AGE_OFFSET)))
+    return distance, (p * distance).sum(1)
 
 
 def span(keep: Array, age: Array, xp: ModuleType = np) -> tuple[Array, Array]:
@@ -68,62 +84,88 @@ def check_level(level: float) -> None:
 
 
 class Calibration(BaseModel):
+    """The scores of the calibration subjects' true ages. Models before format 3 have no field that has a default."""
+
     temperature: float
-    scores: list[list[float]]  # for each age group, one for each calibration subject
+    scores: list[list[float]]  # for each age group, in order: one for each subject who is not flagged
+    flagged: list[int] = [0] * len(GROUP_STARTS)  # for each age group: they get no interval, so every threshold misses
+    spread_weight: float | None = None
+    age_check: AgeCheck | None = None
 
     @classmethod
-    def fit(cls, logits: np.ndarray, ages: np.ndarray, temperature: float) -> "Calibration":
-        scores = bin_scores(np.exp(log_softmax(logits, temperature)))[np.arange(len(ages)), age_bin(ages)]
-        groups = age_group(ages)
-        return cls(temperature=temperature, scores=[sorted(scores[groups == g]) for g in range(len(GROUP_STARTS))])
+    def fit(
+        cls, logits: np.ndarray, ages: np.ndarray, unfamiliar: np.ndarray, temperature: float, spread_weight: float
+    ) -> Self:
+        """Takes one row for each subject. `ages` and `unfamiliar` are (N,)."""
+        log_p = log_softmax(logits, temperature)
+        scores = bin_scores(np.exp(log_p), mean_age(logits), spread_weight)[np.arange(len(ages)), age_bin(ages)]
+        scores = np.ceil(1e4 * scores) / 1e4  # in full, a score would be a fingerprint of its image
+        members = [age_group(ages) == group for group in range(len(GROUP_STARTS))]
+        return cls(
+            temperature=temperature,
+            scores=[sorted(scores[member & ~unfamiliar]) for member in members],
+            flagged=[np.sum(member & unfamiliar) for member in members],
+            spread_weight=spread_weight,
+            age_check=AgeCheck.fit(log_p, ages),
+        )
 
     @property
     def subjects(self) -> int:
-        return sum(map(len, self.scores))
+        return len(self._all_scores) + sum(self.flagged)
+
+    @cached_property
+    def _all_scores(self) -> list[float]:
+        return sorted(score for group in self.scores for score in group)
 
     def supports(self, level: float) -> bool:
-        return _rank(self.subjects, level) <= self.subjects
+        """Whether all subjects together can promise the level. Flags never cost a model its default level."""
+        return _rank(self.subjects, level) <= (self.subjects if level <= DEFAULT_LEVEL else len(self._all_scores))
 
-    def pools(self, level: float) -> list[list[int]]:
-        """Lists the runs of age groups that share a threshold. One too small for the level joins a neighbour."""
+    def require(self, level: float) -> None:
         check_level(level)
         if not self.supports(level):
-            most = math.floor(1e4 * self.subjects / (self.subjects + 1)) / 1e4
-            raise UserError(f"The model's {self.subjects:,} calibration subjects support a level of {most} at most.")
-        return _pools(tuple(map(len, self.scores)), level)
+            most = max(len(self._all_scores) / (self.subjects + 1), DEFAULT_LEVEL * self.supports(DEFAULT_LEVEL))
+            flagged = f", {sum(self.flagged):,} of them unfamiliar," if any(self.flagged) else ""
+            raise UserError(
+                f"The model's {self.subjects:,} calibration subjects{flagged} support a level of "
+                f"{math.floor(1e4 * most) / 1e4} at most."
+            )
+
+    def promised(self, level: float) -> list[float]:
+        """Returns the coverage that each age group is promised: `level`, or the most that its subjects can show."""
+        self.require(level)
+        groups = zip(map(len, self.scores), self.flagged, strict=True)
+        return [min(level, scored / (scored + flagged + 1)) for scored, flagged in groups]
 
     def caveat(self, level: float) -> str | None:
-        merged = [group_name(pool[0], pool[-1]) for pool in self.pools(level) if len(pool) > 1]
-        if not merged:
+        """Names the age groups that are promised less than `level`."""
+        weaker = [
+            f"{math.floor(round(100 * share, 6))}% at ages {name}" if share else f"nothing at ages {name}"
+            for name, share in zip(GROUP_NAMES, self.promised(level), strict=True)
+            if share < level
+        ]
+        if not weaker:
             return None
-        return (
-            f"Some age groups have too few calibration subjects for a {level * 100:g}% interval of their own: "
-            f"it holds over ages {' and '.join(merged)} taken together."
-        )
+        return f"With few calibration subjects there, the {level * 100:g}% interval promises {', '.join(weaker)}."
 
     def thresholds(self, level: float, bins: int) -> np.ndarray:
-        """Returns the highest score with which each bin is kept, which is that of its age group. -> (K,)."""
-        found = np.empty(len(self.scores))
-        for pool in self.pools(level):
-            scores = sorted(itertools.chain(*(self.scores[group] for group in pool)))
-            found[pool] = scores[_rank(len(scores), level) - 1]
-        return found[age_group(np.arange(bins))]
+        """Returns the highest score with which each bin is kept, which is that of its age group. -> (K,).
 
-    def interval(self, p: np.ndarray, age: np.ndarray, level: float) -> tuple[np.ndarray, np.ndarray]:
-        return span(bin_scores(p) <= self.thresholds(level, p.shape[1]), age)
+        None falls as the level rises, so intervals are nested: a group that runs out of scores keeps its largest, or
+        takes the threshold of all subjects if that is larger.
+        """
+        self.require(level)
+        overall = max(self._all_scores[: _rank(self.subjects, level)][-1:], default=0)
+        found = []
+        for scores, flagged in zip(self.scores, self.flagged, strict=True):
+            rank = _rank(len(scores) + flagged, level)
+            found.append(scores[rank - 1] if rank <= len(scores) else max([overall, *scores[-1:]]))
+        return np.array(found, float)[age_group(np.arange(bins))]
 
-
-@lru_cache(maxsize=64)  # a server is asked for the same level again and again
-def _pools(subjects: tuple[int, ...], level: float) -> list[list[int]]:
-    pools = [[group] for group in range(len(subjects))]
-    while True:
-        sizes = [sum(subjects[group] for group in pool) for pool in pools]
-        at = int(np.argmin(sizes))
-        if _rank(sizes[at], level) <= sizes[at]:
-            return pools
-        other = min((n for n in (at - 1, at + 1) if 0 <= n < len(pools)), key=sizes.__getitem__)
-        left = min(at, other)
-        pools[left : left + 2] = [pools[left] + pools[left + 1]]
+    def interval(self, p: Array, age: Array, level: float, xp: ModuleType = np) -> tuple[Array, Array]:
+        """Returns the lower and the upper bound for each row of `p` and each estimate. -> two of (N,)."""
+        thresholds = xp.asarray(self.thresholds(level, p.shape[1]).tolist(), dtype=xp.float64)
+        return span(bin_scores(p, age, self.spread_weight, xp) <= thresholds, age, xp)
 
 
 @lru_cache(maxsize=256)
@@ -132,10 +174,25 @@ def _rank(subjects: int, level: float) -> int:
 
 
 def fit_temperature(logits: np.ndarray, ages: np.ndarray) -> float:
-    """Finds the temperature, from 1/4 to 8, that makes the true ages likeliest."""
+    """Finds the temperature, from 1/4 to 64, that makes the true ages likeliest."""
     from scipy.optimize import minimize_scalar  # slow to import, and prediction never needs it
 
     def nll(temperature: float) -> float:
         return -log_softmax(logits, temperature)[np.arange(len(ages)), age_bin(ages)].mean()
 
-    return float(minimize_scalar(nll, bounds=(0.25, 8), method="bounded").x)
+    return float(minimize_scalar(nll, bounds=(0.25, 64), method="bounded").x)
+
+
+def fit_spread_weight(logits: np.ndarray, ages: np.ndarray, temperature: float) -> float:
+    """Finds how far a distribution's spread foretells its error, as the likeliest weight if errors are Laplace.
+
+    A prior favours the least: many networks' spreads are noise, and a few dozen subjects cannot tell.
+    """
+    distance, spread = _distances(np.exp(log_softmax(logits, temperature)), mean_age(logits))
+    errors = distance[np.arange(len(ages)), age_bin(ages)] + 1e-9
+
+    def cost(weight: float) -> float:
+        scale = 1 + weight * spread
+        return np.log(scale * np.mean(errors / scale)).sum() + np.log1p(weight)
+
+    return float(min(SPREAD_WEIGHTS, key=cost))

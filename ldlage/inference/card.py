@@ -13,7 +13,7 @@ from ldlage.inference.calibration import Calibration, check_level
 if TYPE_CHECKING:
     from ldlage.data.dataset import Dataset
 
-FORMAT_VERSION = 2  # version 1 has none of the fields that have defaults
+FORMAT_VERSION = 3  # version 1 has none of the fields that have defaults; for version 2, see Calibration
 SYNTHETIC_WARNING = "The model was trained on synthetic walkers: its answers do not hold for real people."
 
 
@@ -73,7 +73,7 @@ class ModelCard(BaseModel):
 
     def check_level(self, level: float, together: bool = False) -> None:
         calibration = self.calibration_together if together else self.calibration
-        (calibration.pools if calibration else check_level)(level)
+        (calibration.require if calibration else check_level)(level)
 
     def caveat(self, level: float, together: bool = False) -> str | None:
         """Says where the intervals promise less than usual."""

@@ -1,5 +1,6 @@
 """From a network's logits to ages, distributions and intervals."""
 
+import math
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Self
@@ -7,7 +8,9 @@ from typing import Self
 import numpy as np
 
 from ldlage.errors import UserError
-from ldlage.inference.calibration import Array, Calibration, log_softmax
+from ldlage.inference.calibration import Array, Calibration, log_softmax, mean_age
+
+USUAL_FLAGGED = 0.02  # of ordinary images: the flag aims at 1%, and a model's own share varies around that
 
 
 @dataclass(frozen=True)
@@ -26,9 +29,14 @@ class Outputs:
         flags = None if self.unfamiliar is None else np.bincount(groups, self.unfamiliar) > 0
         return Outputs(np.log(total + 1e-300), flags)
 
+    @property
+    def familiar(self) -> np.ndarray:
+        """Marks the images that may get an interval or pass an age check. -> (N,) bool."""
+        return np.ones(len(self.logits), bool) if self.unfamiliar is None else ~self.unfamiliar
+
     def unless_unfamiliar(self, bounds: np.ndarray) -> list[float | None]:
         """Replaces the bounds of unfamiliar images with None, since no interval holds there."""
-        return (bounds if self.unfamiliar is None else np.where(self.unfamiliar, np.array(None), bounds)).tolist()
+        return np.where(self.familiar, bounds, np.array(None)).tolist()
 
 
 @dataclass(frozen=True)
@@ -46,12 +54,12 @@ class Estimates:
         log_p = log_softmax(logits, calibration.temperature if calibration else 1.0, xp)
         p = xp.exp(log_p)
         variance = (p * (bins - (p * bins).sum(1)[:, None]) ** 2).sum(1)
-        return cls((xp.exp(log_softmax(logits, xp=xp)) * bins).sum(1), log_p, p, xp.sqrt(variance))
+        return cls(mean_age(logits, xp), log_p, p, xp.sqrt(variance))
 
 
 @dataclass(frozen=True)
 class Prediction:
-    """The answer for one input. With an `error` there is nothing else; the bounds need a calibrated model."""
+    """The answer for one input. With an `error` there is no age; the bounds need a calibrated model."""
 
     source: str
     age: float | None = None
@@ -61,6 +69,8 @@ class Prediction:
     distribution: np.ndarray | None = None  # the probability of each age from 0
     error: str | None = None
     unfamiliar: bool | None = None  # unlike the data that the model knows; it then has no `lower` or `upper`
+    at_least: bool | None = None  # whether it passed the age check, if one was asked for; with an `error`, False
+    note: str | None = None  # for images together: why there is no interval, or where it promises less
 
     def probability(self, youngest: float, oldest: float) -> float | None:
         """Returns the probability that the age, to the nearest year, is in this range, both ends included."""
@@ -74,3 +84,8 @@ class Prediction:
 def check_range(youngest: float, oldest: float) -> None:
     if not youngest <= oldest:
         raise UserError(f"A range of ages runs from younger to older, not from {youngest:g} to {oldest:g}.")
+
+
+def many_are_flagged(flagged: int, inputs: int) -> bool:
+    """Whether more inputs are unfamiliar than chance explains among ordinary ones, by three standard deviations."""
+    return flagged > USUAL_FLAGGED * inputs + 3 * math.sqrt(USUAL_FLAGGED * inputs)

@@ -11,7 +11,6 @@ from torch import Tensor, nn
 
 from ldlage import console
 from ldlage.errors import UserError
-from ldlage.inference.calibration import bin_scores, span
 from ldlage.inference.estimates import Estimates
 from ldlage.inference.predictor import Model
 from ldlage.models.networks import as_input
@@ -26,16 +25,13 @@ class TracedPredictor(nn.Module):
     def __init__(self, model: Model, level: float) -> None:
         super().__init__()
         self.network, self.ood, self.calibration = model.network, model.ood, model.card.calibration
-        if self.calibration:
-            self.thresholds = torch.from_numpy(self.calibration.thresholds(level, model.card.architecture.bins))
+        self.level = level
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
         found: Any = Estimates.of(self.network(as_input(pixels.float())), self.calibration, torch)
         unfamiliar = self.ood(pixels) > 1 if self.ood else found.age < 0
         nothing = found.age * torch.nan
-        bounds = (
-            span(bin_scores(found.p) <= self.thresholds, found.age, torch) if self.calibration else (nothing, nothing)
-        )
+        bounds = self.calibration.interval(found.p, found.age, self.level, torch) if self.calibration else [nothing] * 2
         lower, upper = (torch.where(unfamiliar, nothing, bound) for bound in bounds)
         return *(each.float() for each in (found.age, found.std, lower, upper, found.p)), unfamiliar
 

@@ -13,16 +13,18 @@ from ldlage import console
 from ldlage.errors import UserError
 from ldlage.images import inputs
 from ldlage.images.inputs import Input, Item
-from ldlage.inference import forward, store
-from ldlage.inference.calibration import DEFAULT_LEVEL, Calibration
+from ldlage.inference import forward, store, together
+from ldlage.inference.calibration import DEFAULT_LEVEL
 from ldlage.inference.card import ModelCard
-from ldlage.inference.estimates import Estimates, Outputs, Prediction
+from ldlage.inference.estimates import Outputs, Prediction
 from ldlage.inference.ood import OODDetector
+from ldlage.inference.options import PredictOptions
 from ldlage.inference.seen import Seen
 from ldlage.io import storage
 
 FILES_AT_ONCE, PIXELS_AT_ONCE = 512, 64 << 20
 
+Inputs = Input | Iterable[Input]
 Decoded = tuple[str, np.ndarray | str]  # an input's name, and its pixels or what is wrong with it
 
 
@@ -42,25 +44,35 @@ class Model:
             return self
         return replace(self, network=copy.deepcopy(self.network).to(target))
 
-    def predict(self, images: Input | Iterable[Input], level: float = DEFAULT_LEVEL) -> list[Prediction]:
-        """One prediction for each image or walk, in order; a bad one gets an `error` and no age.
+    def predict(
+        self, images: Inputs, level: float = DEFAULT_LEVEL, *, at_least: int | None = None, risk: float | None = None
+    ) -> list[Prediction]:
+        """Returns a prediction for each image or walk, in order; a bad one gets an `error` and no age.
 
-        Takes paths or URLs (of images, folders, animations or .npy stacks), bytes, arrays and PIL images.
+        Takes paths or URLs (of images, folders, animations or .npy stacks), bytes, arrays and PIL images. `at_least`
+        adds an age check, which at most the share `risk` of younger people pass; by default, 0.02.
         """
-        return list(self.stream(images, level))
+        return list(self.stream(images, level, at_least=at_least, risk=risk))
 
-    def predict_together(self, images: Input | Iterable[Input], level: float = DEFAULT_LEVEL) -> Prediction:
-        """One prediction from several images or walks of one person at one age."""
+    def predict_together(
+        self, images: Inputs, level: float = DEFAULT_LEVEL, *, at_least: int | None = None, risk: float | None = None
+    ) -> Prediction:
+        """Returns one prediction from several images or walks of one person at one age."""
         decoded = [each for chunk in self.chunks(images) for each in self.decode(chunk, inputs.CORES)]
-        return self.answer_together(decoded, level)
+        options = PredictOptions(level, together=len(decoded) > 1, at_least=at_least, risk=risk)
+        options.check(self.card)
+        return self.answer_together(decoded, options)
 
-    def stream(self, images: Input | Iterable[Input], level: float = DEFAULT_LEVEL) -> Iterator[Prediction]:
+    def stream(
+        self, images: Inputs, level: float = DEFAULT_LEVEL, *, at_least: int | None = None, risk: float | None = None
+    ) -> Iterator[Prediction]:
         """Yields the answers of `predict` as they come."""
-        self.card.check_level(level)
+        options = PredictOptions(level, at_least=at_least, risk=risk)
+        options.check(self.card)
         for chunk in self.chunks(images):
-            yield from self.answer(self.decode(chunk, inputs.CORES), level)
+            yield from self.answer(self.decode(chunk, inputs.CORES), options)
 
-    def chunks(self, images: Input | Iterable[Input]) -> Iterator[list[Item]]:
+    def chunks(self, images: Inputs) -> Iterator[list[Item]]:
         """Divides the inputs into lists that are decoded at once. A walk counts as its frames."""
         most = min(FILES_AT_ONCE, PIXELS_AT_ONCE // math.prod(self.card.preprocessing.shape))
         chunk, files = [], 0
@@ -92,40 +104,30 @@ class Model:
                 ood_scores += map(self.ood, forward.in_batches(pixels, pixels.device))
         return Outputs(torch.cat(found).numpy(), (torch.cat(ood_scores) > 1).numpy() if self.ood else None)
 
-    def answer(self, decoded: Sequence[Decoded], level: float, outputs: Outputs | None = None) -> list[Prediction]:
+    def answer(
+        self, decoded: Sequence[Decoded], options: PredictOptions, outputs: Outputs | None = None
+    ) -> list[Prediction]:
         """Makes a prediction of each input. A server, which batches its callers, brings the `outputs`."""
-        answers = _answers(outputs or self.outputs_for(decoded), self.card.calibration, level)
-        return [
-            Prediction(source, error=pixels) if isinstance(pixels, str) else Prediction(source, *next(answers))
-            for source, pixels in decoded
-        ]
+        good = [source for source, pixels in decoded if not isinstance(pixels, str)]
+        answers = iter(options.predictions(good, outputs or self.outputs_for(decoded), self.card.calibration))
+        return [options.failure(name, pixels) if isinstance(pixels, str) else next(answers) for name, pixels in decoded]
 
-    def answer_together(self, decoded: Sequence[Decoded], level: float, outputs: Outputs | None = None) -> Prediction:
+    def answer_together(
+        self, decoded: Sequence[Decoded], options: PredictOptions, outputs: Outputs | None = None
+    ) -> Prediction:
+        """Makes one prediction of all the inputs, which fails if any of them is bad."""
         if not decoded:
             raise UserError("Give at least one image.")
-        if len(decoded) == 1:
-            return self.answer(decoded, level, outputs)[0]
-        source = f"{decoded[0][0]} and {len(decoded) - 1:,} more"
-        if errors := [f"{name}: {pixels}" for name, pixels in decoded if isinstance(pixels, str)]:
-            return Prediction(source, error=errors[0])
-        self.card.check_level(level, together=True)
-        pooled = (outputs or self.outputs_for(decoded)).pooled(np.zeros(len(decoded), int))
-        return Prediction(source, *next(_answers(pooled, self.card.calibration_together, level)))
+        sources = [source for source, _ in decoded]
+        for source, pixels in decoded:
+            if isinstance(pixels, str):
+                return options.failure(together.name(sources), f"{source}: {pixels}" if sources[1:] else pixels)
+        return together.predict(self.card, sources, outputs or self.outputs_for(decoded), options)
 
     def seen(self) -> Seen:
         if (seen := store.read_seen(self.url)) is None:
             console.info(f"{self.url} has no {store.SEEN}, so nobody whom it has seen can be left out.")
         return seen or Seen()
-
-
-def _answers(outputs: Outputs, calibration: Calibration | None, level: float) -> Iterator[tuple]:
-    """Yields each image's fields of a Prediction, after its source."""
-    found = Estimates.of(outputs.logits, calibration)
-    nothing = [None] * len(found.age)
-    bounds = calibration.interval(found.p, found.age, level) if calibration else None
-    lower, upper = (outputs.unless_unfamiliar(bound) for bound in bounds) if bounds else (nothing, nothing)
-    flags = nothing if outputs.unfamiliar is None else outputs.unfamiliar.tolist()
-    return zip(found.age.tolist(), found.std.tolist(), lower, upper, found.p, nothing, flags, strict=True)
 
 
 def load(path: storage.PathLike, device: str | None = None) -> Model:

@@ -18,7 +18,7 @@ CARD, WEIGHTS, OOD, SEEN = "model.json", "weights.safetensors", "familiarity.saf
 
 
 def find(path: storage.PathLike) -> str:
-    """The model folder that a path names, or that the run there holds."""
+    """Returns the model folder that a path names, or that the run there holds."""
     given = storage.to_url(path)
     for url in (given, storage.join(given, "model")):
         if storage.exists(storage.join(url, CARD)):

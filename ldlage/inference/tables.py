@@ -19,7 +19,8 @@ def as_parquet(answers: Iterable[Prediction], options: PredictOptions, bins: int
     import pyarrow as pa  # a prediction for CSV is done before this is imported
     import pyarrow.parquet as pq
 
-    others = {"source": pa.string(), "error": pa.string(), "unfamiliar": pa.bool_()}
+    others = dict.fromkeys(("source", "error", "note"), pa.string())
+    others |= dict.fromkeys(("at_least", "unfamiliar"), pa.bool_())
     schema = pa.schema([(name, others.get(name, pa.float64())) for name in _header(options, bins)])
     rows, out = _rows(answers, options, bins), pa.BufferOutputStream()
     with pq.ParquetWriter(out, schema) as writer:
@@ -30,7 +31,7 @@ def as_parquet(answers: Iterable[Prediction], options: PredictOptions, bins: int
 
 def _header(options: PredictOptions, bins: int) -> list[str]:
     *first, last = (name for name in options.fields(Prediction("")) if name != "distribution")
-    return [*first, *(f"p{age}" for age in range(bins * options.distribution)), last]
+    return [*first, *(f"p{age}" for age in range(bins) if options.distribution), last]
 
 
 def _rows(answers: Iterable[Prediction], options: PredictOptions, bins: int) -> Iterator[list[Any]]:
@@ -41,5 +42,5 @@ def _rows(answers: Iterable[Prediction], options: PredictOptions, bins: int) -> 
 
 
 def _storable(cell: Any) -> Any:
-    """A file's name need not be valid UTF-8."""
+    """Encodes text, with escapes where a file's name is not valid UTF-8."""
     return cell.encode(errors="backslashreplace") if isinstance(cell, str) else cell

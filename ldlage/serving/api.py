@@ -78,16 +78,17 @@ class Service:
     def _respond(self, decoded: list[Decoded], outputs: Outputs, query: schema.Query) -> Response:
         model, options = self.model, query.options()
         if options.together:
-            answers = [model.answer_together(decoded, options.level, outputs)]
+            answers = [model.answer_together(decoded, options, outputs)]
         else:
-            answers = model.answer(decoded, options.level, outputs)
+            answers = model.answer(decoded, options, outputs)
         self.metrics.count_answers(answers)
         pictures = {id(answer): picture for answer, (_, picture) in zip(answers, decoded, strict=False)}
         predictions = [
             options.fields(answer) | ({"image": _data_url(pictures[id(answer)])} if query.image else {})
             for answer in options.ordered(answers)
         ]
-        return JSONResponse({"model": model.card.id, "predictions": predictions})
+        caveat = model.card.caveat(options.level, together=len(answers) < len(decoded))
+        return JSONResponse({"model": model.card.id, "predictions": predictions, "caveat": caveat})
 
 
 def create(model: Model, metrics: Metrics, key_digest: str | None, others: Callable[[], Iterable[bytes]]) -> FastAPI:

@@ -20,12 +20,16 @@ class Query(BaseModel):
     rank: bool = Field(False, description="Puts the likeliest in that range first")
     distribution: bool = Field(False, description="Adds the probability of each age")
     together: bool = Field(False, description="All inputs show one person at one age: gives one prediction")
+    at_least: int | None = Field(None, description="Adds a check that the age is at least this, such as 18")
+    risk: float | None = Field(None, description="The share of younger people who may pass that check; 0.02")
     image: bool = Field(False, description="Adds what the network saw, such as a walk's GEI")
 
     def options(self) -> PredictOptions:
         youngest, _, oldest = (self.between or "").partition(",")
         between = (float(youngest), float(oldest)) if self.between else None
-        return PredictOptions(self.level, between, self.rank, self.distribution, self.together)
+        return PredictOptions(
+            self.level, between, self.rank, self.distribution, self.together, self.at_least, self.risk
+        )
 
 
 class Answer(BaseModel):
@@ -35,7 +39,9 @@ class Answer(BaseModel):
     lower: float | None = Field(description="Null for an unfamiliar input, or an uncalibrated model")
     upper: float | None
     probability: float | None = None
+    at_least: bool | None = Field(None, description="Whether it passed the age check; no unfamiliar or bad input does")
     error: str | None = Field(description="Why this input has no age")
+    note: str | None = Field(None, description="With `together`: why there is no interval, or where it promises less")
     distribution: list[float] | None = Field(None, description="For each age from 0")
     unfamiliar: bool | None = Field(description="Unlike the model's data, so that its age means little")
     image: str | None = Field(None, description="A PNG, as a data URL")
@@ -44,6 +50,7 @@ class Answer(BaseModel):
 class Answers(BaseModel):
     model: str = Field(description="The ID of the model that answered")
     predictions: list[Answer]
+    caveat: str | None = Field(description="Where the intervals promise less than `level`")
 
 
 class Refusal(BaseModel):
