@@ -22,10 +22,13 @@ class Seaweed(contextlib.ExitStack):
         self.client = fsspec.filesystem("s3", key=KEY, secret=SECRET, endpoint_url=endpoint, use_listings_cache=False)
         self.env = {"AWS_ACCESS_KEY_ID": KEY, "AWS_SECRET_ACCESS_KEY": SECRET, "AWS_DEFAULT_REGION": "us-east-1"}
         self.env |= {"AWS_ENDPOINT_URL": endpoint, "AWS_EC2_METADATA_DISABLED": "true"}
+        self.limited_env = self.env | {"AWS_ACCESS_KEY_ID": f"{KEY}-limited"}  # for the prefix lab/ages only
 
     def start(self):
         identity = {"name": "test", "credentials": [{"accessKey": KEY, "secretKey": SECRET}], "actions": ["Admin"]}
-        (self.folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
+        limited = {"name": "limited", "credentials": [{"accessKey": f"{KEY}-limited", "secretKey": SECRET}]}
+        limited["actions"] = [f"{action}:lab/ages/*" for action in ("Read", "Write", "List")]
+        (self.folder / "s3.json").write_text(json.dumps({"identities": [identity, limited]}))
         options = ["-ip=127.0.0.1", "-master.telemetry=false", "-master.volumeSizeLimitMB=256", "-volume.max=64"]
         ports = (f"-{name}={port}" for name, port in self.ports.items())
         self._run(self.ports["filer.port.grpc"], "server", "-filer", f"-dir={self.folder}", *options, *ports)

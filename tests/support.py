@@ -3,6 +3,7 @@
 import contextlib
 import io
 import os
+import random
 import signal
 import socket
 import subprocess
@@ -22,7 +23,7 @@ from ldlage.ingest.hints import Hints
 from ldlage.io import storage
 
 seeded = settings(derandomize=True, deadline=None, max_examples=60, database=None)
-PORTS = iter(range(20_000, 32_000))
+PORTS = iter(range(random.SystemRandom().randrange(20_000, 31_000), 32_000))  # SeaweedFS names files in /tmp by port
 LDLAGE = [sys.executable, "-m", "ldlage"]
 
 
