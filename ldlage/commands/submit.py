@@ -22,7 +22,7 @@ from ldlage.runtime.jobs import JobClient
 DEFAULT_ADDRESS = "http://127.0.0.1:8265"  # where `kubectl port-forward` and `ray dashboard` bring it
 COMMANDS = ("synth", "prepare", "split", "train", "tune", "reproduce", "calibrate", "evaluate", "predict")
 PATHS = {"source", "dataset", "run", "out", "model", "inputs", "labels", "test_list", "split", "start_from", "plot"}
-NOT_OPTIONS = {"address", "overrides", "columns"}  # of a command's Python parameters
+NOT_OPTIONS = {"address", "overrides"}  # of a command's Python parameters
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 
-import charset_normalizer
+import chardet
 import pandas as pd
 
 from ldlage.errors import UserError
@@ -15,7 +15,7 @@ from ldlage.io.csv_output import GUARD
 from ldlage.io.sheets import HeaderScore
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".parquet", *sheets.WORKBOOKS, *sheets.JSON)
-ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "cp1252", "cp932"]
+ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252", "cp1251", "cp932", "gb18030", "cp949"]
 DELIMITERS = ",;\t|"
 MAX_BYTES = 1 << 30
 HEADER_WITHIN = 50  # rows
@@ -33,10 +33,12 @@ class Table:
 
 
 def read_text(url: str) -> str:
-    text = charset_normalizer.from_bytes(storage.read(url, MAX_BYTES), cp_isolation=ENCODINGS, threshold=1).best()
-    if text is None:
-        raise UserError(f"{url} is not text in UTF-8, UTF-16, Windows-1252 or Shift-JIS. Save it as UTF-8.")
-    return str(text)
+    data = storage.read(url, MAX_BYTES)
+    found = chardet.detect(data, max_bytes=MAX_BYTES, include_encodings=ENCODINGS, compat_names=False)
+    try:
+        return data.decode(found["encoding"] or "utf-8")
+    except UnicodeDecodeError as error:
+        raise UserError(f"{url} is not text in an encoding that ldlage knows. Save it as UTF-8.") from error
 
 
 def read_tables(url: str, score: HeaderScore, needs_header: bool = False) -> list[Table]:

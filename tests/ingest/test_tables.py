@@ -109,6 +109,10 @@ def test_every_form_gives_the_same_data_set(clean, folder, tmp_path, name):
         ("cp1252", ["müller", "b", "c"]),
         ("cp1252", ["françois", "rené", "søren"]),
         ("cp1252", ["Émile", "b", "c"]),
+        ("gbk", ["张伟", "王芳", "李娜"]),
+        ("cp1251", ["Анна", "b", "c"]),
+        ("cp949", ["김민수", "이서연", "박지훈"]),
+        ("utf-8", ["Fuë Gôrô-Loçtéré", "b", "c"]),
         ("utf-8", ["山田", "müller", "c"]),
     ],
 )
