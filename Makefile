@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-slow test-timm lint bench
+.PHONY: install demo test test-slow test-timm test-gpu check-gpu lint bench
 
 install: .venv/installed
 
@@ -35,3 +35,10 @@ bench: install
 
 test-timm: .venv/timm/installed
 	.venv/timm/bin/pytest -m timm
+
+# These two use that environment as well, since its torch is a CUDA build.
+test-gpu: .venv/timm/installed
+	.venv/timm/bin/pytest -m gpu tests/gpu
+
+check-gpu: .venv/timm/installed
+	.venv/timm/bin/python benchmarks/gpu.py

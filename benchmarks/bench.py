@@ -14,12 +14,12 @@ import results
 import torch
 
 COMPARISONS = ["startup", "prepare", "split", "tune", "serve", "batch", "step", "accuracy"]
-ON_PER_GPU = ["train", "tune --paper"]
+ON_A_GPU = ["train", "tune --paper"]
 
 
 def main() -> None:
     scratch = results.parser(__doc__).parse_args().scratch
-    commands = [each.split() for each in COMPARISONS + ON_PER_GPU * torch.cuda.is_available()]
+    commands = [each.split() for each in COMPARISONS + ON_A_GPU * torch.cuda.is_available()]
     commands += [["train", "--utkface", os.environ["UTKFACE"]]] if "UTKFACE" in os.environ else []
     with tempfile.NamedTemporaryFile("r") as collected:
         env, failed = os.environ | {results.COLLECTED: collected.name}, []
