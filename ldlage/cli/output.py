@@ -15,16 +15,28 @@ def print_metrics(metrics: dict[str, Any]) -> None:
     print(f"\nOn {_test_images(metrics)}{f', mean of {len(folds)} folds' if folds else ''}:")
     promise = f"{metrics['level'] * 100:g}%"
     covered = f"In raw {promise} range" if raw else f"In {promise} interval"
+    columns = [  # key, title, width, format
+        ("n", "Images", 8, ","),
+        ("mae", "MAE", 7, ".2f"),
+        ("bias", "Bias", 8, "+.2f"),
+        ("cs5", "CS(5)", 8, ".1%"),
+        (f"{raw}coverage", covered, 18, ".1%"),
+        (f"{raw}width", "Width", 7, ".1f"),
+        ("flagged", "Flagged", 9, ".1%"),
+    ]
     tables = {"Fold": folds, "Stratum": metrics.get("by_stratum", {}), "Age": metrics["by_age"] | {"All": metrics}}
     width = 1 + max(len(name) for title, groups in tables.items() if groups for name in (title, *groups))
     for title, groups in tables.items():
         if groups:
-            print(f"  {title:<{width}}{'Images':>8}{'MAE':>7}{'CS(5)':>8}{covered:>18}{'Width':>7}")
+            print(f"  {title:<{width}}" + "".join(heading.rjust(size) for _, heading, size, _ in columns))
         for name, group in groups.items():
-            accuracy = f"{group['n']:>8,}{group['mae']:>7.2f}{group['cs5']:>8.1%}"
-            print(f"  {name:<{width}}{accuracy}{group[raw + 'coverage']:>18.1%}{group[raw + 'width']:>7.1f}")
+            cells = (_number(group.get(key), spec).rjust(size) for key, _, size, spec in columns)
+            print(f"  {name:<{width}}" + "".join(cells))
     if together := metrics.get("together"):
-        print(f"  With a subject's images together, MAE is {together['mae']:.2f} on {together['n']:,} subjects.")
+        coverage = "" if together["coverage"] is None else f", and {together['coverage']:.1%} are in their interval"
+        print(
+            f"  With a subject's images together, MAE is {together['mae']:.2f} on {together['n']:,} subjects{coverage}."
+        )
     if spread := metrics.get("spread"):
         print("  Over the candidates, MAE runs from {min:.2f} to {max:.2f}, with SD {sd:.2f}.".format(**spread["mae"]))
     if metrics["synthetic"]:
@@ -99,13 +111,18 @@ def print_examples(examples: list[tuple[float, Prediction]]) -> None:
     print(f"\nA few synthetic test subjects:\n  {'Image':<14}{'True age':>8}{'Estimate':>10}  90% interval")
     for age, answer in examples:
         name = answer.source.rpartition("/")[2]
-        print(f"  {name:<14}{age:>8g}{answer.age:>10.1f}  {answer.lower:g} to {answer.upper:g}")
+        interval = "none: unfamiliar" if answer.lower is None else f"{answer.lower:g} to {answer.upper:g}"
+        print(f"  {name:<14}{age:>8g}{answer.age:>10.1f}  {interval}")
 
 
 def print_places(folder: str, **places: str) -> None:
     print()
     for title, name in places.items():
         print(f"{title}: {storage.join(folder, name)}")
+
+
+def _number(value: float | None, spec: str) -> str:
+    return "-" if value is None else format(value, spec)
 
 
 def _test_images(metrics: dict[str, Any]) -> str:

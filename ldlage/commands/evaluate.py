@@ -79,7 +79,7 @@ def _evaluate_rows(
 
         outputs = model.outputs(shards())
     found = Estimates.of(outputs.logits, model.card.calibration)
-    scores = metrics.row_scores(found, rows["age"].to_numpy(), model.card.calibration, level)
+    scores = metrics.row_scores(found, rows["age"].to_numpy(), model.card.calibration, level, outputs.unfamiliar)
     synthetic = data.manifest.synthetic
     summary = {
         "model": model.card.id,
@@ -92,6 +92,7 @@ def _evaluate_rows(
         "unfamiliar": None if outputs.unfamiliar is None else int(outputs.unfamiliar.sum()),
         **metrics.breakdown(scores, rows, data.manifest.attributes),
         "together": metrics.together(model.card, rows, outputs, level),
+        "age_checks": metrics.age_checks(model.card, rows, found, outputs),
     }
     results = Results(model.card, data, rows, outputs, found, level, summary)
     storage.write(storage.join(folder, "predictions.csv"), frame_to_csv(results.table()))

@@ -38,7 +38,7 @@ class Comparison:
         return self.rows["age"].to_numpy()
 
     def summary(self, notes: dict[str, dict[str, Any]]) -> dict[str, Any]:
-        """metrics.json."""
+        """Returns what goes in metrics.json."""
         manifest = self.data.manifest
         return {
             "data_fingerprint": manifest.fingerprint,

@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from ldlage.data.dataset import Dataset
-from ldlage.evaluation.metrics import covers
+from ldlage.evaluation.metrics import covers, given_interval
 from ldlage.inference.calibration import raw_interval
 from ldlage.inference.card import ModelCard
-from ldlage.inference.estimates import Estimates, Outputs
+from ldlage.inference.estimates import Estimates, Outputs, many_are_flagged
 
 
 @dataclass(frozen=True)
@@ -29,9 +29,10 @@ class Results:
         return self.rows["age"].to_numpy()
 
     def interval(self, level: float, raw: bool = False) -> tuple[np.ndarray, np.ndarray]:
-        """The calibrated interval, if there is one, unless `raw`."""
-        method = raw_interval if raw or not self.card.calibration else self.card.calibration.interval
-        return method(self.found.p, self.found.age, level)
+        """Returns the bounds that `predict` gives, NaN for none; if `raw` or uncalibrated, the raw range."""
+        if raw or not self.card.calibration:
+            return raw_interval(self.found.p, self.found.age, level)
+        return given_interval(self.found, self.card.calibration, level, self.outputs.unfamiliar)
 
     def coverage(self, level: float, raw: bool) -> float:
         return float(np.average(covers(self.interval(level, raw), self.ages), weights=self._one_per_subject))
@@ -41,25 +42,25 @@ class Results:
         return 1 / self.rows.groupby("subject")["age"].transform("size").to_numpy()
 
     def table(self) -> pd.DataFrame:
-        """predictions.csv, which begins as the output of `predict` does."""
-        lower, upper = (
-            map(self.outputs.unless_unfamiliar, self.interval(self.level)) if self.card.calibration else (None, None)
-        )
+        """Returns predictions.csv, which begins as the output of `predict` does."""
+        lower, upper = self.interval(self.level) if self.card.calibration else (None, None)
         answers = {"age": self.found.age.round(2), "std": self.found.std.round(2), "lower": lower, "upper": upper}
         labels = self.rows[["subject", *self.data.manifest.attributes]]
         table = self.rows[["source"]].assign(**answers, true_age=self.ages).join(labels)
         return table.assign(unfamiliar=self.outputs.unfamiliar).sort_values("source")
 
     def notes(self) -> list[str]:
-        """What a reader of the figures must know."""
+        """Lists what a reader of the figures must know."""
         youngest, oldest = self.card.calibration_ages or self.card.age_range
         notes = [self.metrics["leakage"], self.card.caveat(self.level)]
         if seen := self.metrics["left_out_as_seen"]:
             notes.append(f"Left out, because the model has seen their subject or image: {seen:,} of the images.")
-        if flagged := self.metrics["unfamiliar"]:
+        if self.card.calibration and (together := self.metrics["together"]) and together["caveat"]:
+            notes.append(f"Several images of one subject: {together['caveat']}")
+        if many_are_flagged(flagged := self.metrics["unfamiliar"] or 0, len(self.rows)):
             notes.append(
-                f"Unfamiliar, so that `predict` gives them no interval: {flagged:,} of the test images "
-                f"({flagged / len(self.rows):.1%}; about 1% is usual). They count in every figure."
+                f"Unlike the model's data, so without an interval: {flagged:,} of the test images "
+                f"({flagged / len(self.rows):.1%}, where about 1% is usual). Coverage counts them as misses."
             )
         if outside := int(np.sum((self.ages < youngest - 1) | (self.ages > oldest + 1))):
             notes.append(

@@ -146,7 +146,10 @@ class Calibration(BaseModel):
         ]
         if not weaker:
             return None
-        return f"With few calibration subjects there, the {level * 100:g}% interval promises {', '.join(weaker)}."
+        return (
+            "Some age groups have too few calibration subjects, not counting unfamiliar ones: "
+            f"the {level * 100:g}% interval promises {', '.join(weaker)}."
+        )
 
     def thresholds(self, level: float, bins: int) -> np.ndarray:
         """Returns the highest score with which each bin is kept, which is that of its age group. -> (K,).

@@ -34,10 +34,6 @@ class Outputs:
         """Marks the images that may get an interval or pass an age check. -> (N,) bool."""
         return np.ones(len(self.logits), bool) if self.unfamiliar is None else ~self.unfamiliar
 
-    def unless_unfamiliar(self, bounds: np.ndarray) -> list[float | None]:
-        """Replaces the bounds of unfamiliar images with None, since no interval holds there."""
-        return np.where(self.familiar, bounds, np.array(None)).tolist()
-
 
 @dataclass(frozen=True)
 class Estimates:

@@ -4,6 +4,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from ldlage.errors import UserError
 from ldlage.inference.age_check import DEFAULT_RISK
 from ldlage.inference.calibration import DEFAULT_LEVEL, Calibration
@@ -54,7 +56,8 @@ class PredictOptions:
         nothing: list[Any] = [None] * len(sources)
         lower = upper = passed = nothing
         if calibration:
-            lower, upper = map(outputs.unless_unfamiliar, calibration.interval(found.p, found.age, self.level))
+            bounds = calibration.interval(found.p, found.age, self.level)
+            lower, upper = np.where(outputs.familiar, bounds, np.array(None)).tolist()
         if self.at_least is not None:
             assert calibration and calibration.age_check
             passed = (calibration.age_check.passes(found.log_p, self.at_least, self._risk) & outputs.familiar).tolist()

@@ -8,7 +8,7 @@ from ldlage.inference.calibration import age_bin
 
 
 def visits(rows: pd.DataFrame) -> tuple[pd.DataFrame, np.ndarray, np.ndarray]:
-    """One visit, by lot, of each subject who has any with two images or more.
+    """Draws one visit at random for each subject who has any with two images or more.
 
     Returns their rows, in the order given; each row's visit, from 0; and each visit's age.
     """

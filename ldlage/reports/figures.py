@@ -1,6 +1,7 @@
 """The figures of an evaluation report."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -26,7 +27,9 @@ def examples(results: Results, show_images: bool) -> Figure:
     figure = Figure(WHOLE)
     lower, upper = results.interval(results.level)
     for at, axes in example_panels(figure, results.data, results.rows, show_images):
-        answer = Prediction("", results.found.age[at], None, lower[at], upper[at], results.found.p[at])
+        answer = Prediction("", results.found.age[at], distribution=results.found.p[at], unfamiliar=True)
+        if not np.isnan(lower[at]):
+            answer = replace(answer, lower=lower[at], upper=upper[at], unfamiliar=False)
         plots.distribution(axes, answer, _interval_name(results), results.ages[at])
         axes.set_title(f"True age {results.ages[at]:.3g}\nEstimate {plots.in_words(answer)}", fontsize=8.5)
     plots.legend_above(figure, axes)
@@ -56,6 +59,31 @@ def scatter(ages: np.ndarray, estimates: np.ndarray) -> Figure:
     axes.plot([0, top], [0, top], color=INK, lw=0.8)
     axes.scatter(ages, estimates, **_dots(len(ages)))
     axes.set(xlim=(0, top), ylim=(0, top), xlabel="True age (years)", ylabel="Estimated age (years)")
+    return figure
+
+
+def bias(results: Results) -> Figure:
+    """Plots the estimate minus the truth against true age."""
+    figure = Figure((WHOLE[0], 3))
+    axes = figure.subplots()
+    axes.axhline(0, color=INK, lw=0.8)
+    _against_age(axes, results.ages, results.found.age - results.ages, "mean")
+    axes.set(ylabel="Estimate minus true age (years)")
+    axes.legend(loc="lower left")
+    return figure
+
+
+def age_checks(results: Results) -> Figure:
+    """Plots the share who pass each age check against true age."""
+    figure = Figure(HALF)
+    axes = figure.subplots()
+    for check, colour in zip(results.metrics["age_checks"], (GREY, BLUE, ORANGE), strict=False):
+        passed = pd.Series(check["passed_by_age"]).rename(int)
+        axes.plot(passed, ".-", color=colour, label=f"At least {check['at_least']}, risk {check['risk']:.0%}")
+        axes.axvline(check["at_least"], color=colour, lw=0.8, ls=":")
+    axes.set(xlim=(0, 60), ylim=(-0.02, 1.02), xlabel="True age (years)", ylabel="Subjects who pass")
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.legend(loc="lower right")
     return figure
 
 
@@ -96,11 +124,8 @@ def width(results: Results) -> Figure:
     figure = Figure(HALF)
     axes = figure.subplots()
     lower, upper = results.interval(results.level)
-    points = pd.DataFrame({"age": results.ages, "width": upper - lower})
-    medians = points.groupby(points["age"] // 5).median()
-    axes.scatter(points["age"], points["width"], **_dots(len(points)))
-    axes.plot(medians["age"], medians["width"], "o-", ms=3, color=ORANGE, label="Median in each five years")
-    axes.set(xlim=0, ylim=0, xlabel="True age (years)", ylabel=f"Width of the {_interval_name(results)} (years)")
+    _against_age(axes, results.ages, upper - lower, "median")
+    axes.set(ylim=0, ylabel=f"Width of the {_interval_name(results)} (years)")
     axes.legend(loc="lower right")
     return figure
 
@@ -128,6 +153,14 @@ def _examples(rows: pd.DataFrame) -> list[int]:
     firsts = [order[(ages >= start) & (ages < stop)][:2] for start, stop in ((0, 13), (20, 50), (60, np.inf))]
     chosen = list(dict.fromkeys([*np.concatenate(firsts), *order[:6]]))[:6]  # any others stand in for a missing group
     return sorted(chosen, key=lambda at: rows["age"].iloc[at])
+
+
+def _against_age(axes: Axes, ages: np.ndarray, values: np.ndarray, average: str) -> None:
+    points = pd.DataFrame({"age": ages, "value": values}).dropna()
+    line = points.groupby(points["age"] // 5).agg(average)
+    axes.scatter(points["age"], points["value"], **_dots(len(ages)))
+    axes.plot(line["age"], line["value"], "o-", ms=3, color=ORANGE, label=f"{average.title()} in each five years")
+    axes.set(xlim=0, xlabel="True age (years)")
 
 
 def _interval_name(results: Results) -> str:

@@ -18,7 +18,7 @@ MIN_KEY = 16  # characters
 
 
 def key_digest() -> str | None:
-    """Of the key in the environment. Only this goes to a cluster, whose dashboard shows what it is given."""
+    """Hashes the key in the environment. Only this goes to a cluster, whose dashboard shows what it is given."""
     if not (key := os.environ.get(KEY_VARIABLE, "").strip()):
         return None
     if len(key) < MIN_KEY:
@@ -35,7 +35,7 @@ def require_key_on(host: str, digest: str | None) -> None:
 
 
 class RequireKey:
-    """As a bearer token, in X-API-Key, or as the password that a browser asks for."""
+    """Middleware that takes the key as a bearer token, in X-API-Key, or as the password that a browser asks for."""
 
     def __init__(self, app: ASGIApp, digest: str) -> None:
         self._app, self._digest = app, digest

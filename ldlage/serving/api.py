@@ -33,11 +33,12 @@ PAGE_POLICY = "default-src 'none'; script-src 'self'; style-src 'unsafe-inline';
 
 
 class Service:
-    """From a request to its answer. The event loop only reads bodies and writes answers."""
+    """Answers requests to /v1/predict. The event loop only reads bodies and writes answers."""
 
     def __init__(self, model: Model, metrics: Metrics) -> None:
         self.model, self.metrics = model, metrics
-        self._batcher, self._room, self._decoders = Batcher(model), uploads.BodyBudget(), ThreadPoolExecutor(DECODERS)
+        self._batcher, self._budget = Batcher(model), uploads.BodyBudget()
+        self._decoders = ThreadPoolExecutor(DECODERS)
 
     async def predict(self, request: Request, query: schema.Query) -> Response:
         began, chunks, status = time.perf_counter(), list[bytes](), 500
@@ -52,14 +53,14 @@ class Service:
             status = 499  # the caller hung up
             raise
         finally:
-            self._room.free(chunks)
+            self._budget.free(chunks)
             self.metrics.count_request(status, time.perf_counter() - began)
 
     async def _predict(self, request: Request, query: schema.Query, chunks: list[bytes]) -> Response:
         try:
             query.options().check(self.model.card)
             async with asyncio.timeout(UPLOAD_SECONDS):
-                upload = await self._room.read(request, chunks)
+                upload = await self._budget.read(request, chunks)
         except UserError as error:
             raise HTTPException(422, str(error)) from error
         except (TimeoutError, ClientDisconnect) as error:
@@ -92,7 +93,7 @@ class Service:
 
 
 def create(model: Model, metrics: Metrics, key_digest: str | None, others: Callable[[], Iterable[bytes]]) -> FastAPI:
-    """`others` gives the other replicas' metrics."""
+    """Builds the app of one replica. `others` gives the other replicas' metrics."""
     service, card, page = Service(model, metrics), model.card, resources.files("ldlage.serving") / "page"
     app = FastAPIOffline(
         title="ldlage",
@@ -114,7 +115,7 @@ def create(model: Model, metrics: Metrics, key_digest: str | None, others: Calla
 
     @app.get("/v1/model")
     async def describe() -> dict[str, Any]:
-        """What the model is, what it takes, and the limits of a request."""
+        """Says what the model is, what it takes, and the limits of a request."""
         supported = card.calibration is None or card.calibration.supports(DEFAULT_LEVEL)
         return {
             "model": card.id,
@@ -131,7 +132,7 @@ def create(model: Model, metrics: Metrics, key_digest: str | None, others: Calla
 
     @app.get("/metrics", response_class=Response)
     def prometheus() -> Response:
-        """For Prometheus, over all replicas."""
+        """Gives the metrics of all replicas, for Prometheus."""
         return Response(Merged([metrics.text(), *others()]).text(), media_type=CONTENT_TYPE_LATEST)
 
     @app.get("/", include_in_schema=False)

@@ -21,14 +21,14 @@ class Batcher:
         self._runners: set[asyncio.Task | None] = set()
 
     async def outputs_for(self, decoded: Sequence[Decoded]) -> Outputs:
-        """Only decoded pixels come here, all of one shape, so no caller's input can fail another's."""
+        """Runs the network on these inputs in the next batch. They are decoded, so none can fail another caller's."""
         self._waiting.append((decoded, answer := asyncio.get_running_loop().create_future()))
         if not self._runners or (len(self._runners) < RUNNERS and len(decoded) >= FULL_BATCH):
             self._runners.add(asyncio.create_task(self._run()))
         return await answer
 
     def _take(self) -> list[tuple[Sequence[Decoded], asyncio.Future[Outputs]]]:
-        """The oldest requests, until they fill a batch: more would only make the first of them wait longer."""
+        """Takes the oldest requests, until they fill a batch: more would only make the first of them wait longer."""
         batch, images = [], 0
         while self._waiting and images < MAX_BATCH:
             if not (request := self._waiting.pop(0))[1].cancelled():

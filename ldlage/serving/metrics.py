@@ -36,7 +36,7 @@ class Metrics:
 
 
 class Merged(Collector):
-    """The format wants each metric's samples in one group."""
+    """Joins several replicas' metrics, since the format wants each metric's samples in one group."""
 
     def __init__(self, texts: Iterable[bytes]) -> None:
         self._families: dict[str, Metric] = {}

@@ -46,7 +46,7 @@ class Upload:
         return items
 
     def _parts(self) -> tuple[list[tuple[str, bytes]], dict[str, bytes]]:
-        """`files`, and `frames` by name. Starlette's own parser would put large parts on the disk."""
+        """Returns `files`, and `frames` by name. Starlette's own parser would put large parts on the disk."""
         parts: dict[bytes | None, list[tuple[str, bytes]]] = {b"files": [], b"frames": []}
 
         def take(field: bytes | None, name: bytes | None, data: bytes) -> None:
@@ -89,7 +89,7 @@ class BodyBudget:
         self.used = 0
 
     async def read(self, request: Request, chunks: list[bytes]) -> Upload:
-        """Into `chunks`, which the caller gives back with `free`, whatever happens."""
+        """Reads the body into `chunks`, which the caller gives back with `free`, whatever happens."""
         stated, size = request.headers.get("content-length", ""), 0
         if stated.isdecimal() and int(stated[:20]) > MAX_BYTES:
             raise _too_many(MAX_BYTES, "bytes")

@@ -17,7 +17,10 @@ from ldlage.splits import assignment, audit
 from ldlage.splits.holdout import by_role, split_keys
 from ldlage.splits.population import stratify
 
-AVERAGED = ("n", "mae", "cs1", "cs5", "cs10", "nll", "crps", "coverage", "width", "raw_coverage", "raw_width")
+AVERAGED = (
+    *("n", "mae", "bias", "cs1", "cs5", "cs10", "nll", "crps", "adjusted_mae", "adjusted_bias"),
+    *("coverage", "width", "flagged", "raw_coverage", "raw_width"),
+)
 
 
 @dataclass(frozen=True)
@@ -115,14 +118,14 @@ def _leakage(rows: pd.DataFrame, table: str, allowed: bool) -> str | None:
 
 def combine_metrics(done: Sequence[tuple[Fold, dict[str, Any]]]) -> dict[str, Any]:
     """Combines the folds' metrics: their mean, each fold, and how far the candidates' means spread."""
-    means = [
+    means: list[Any] = [
         {"candidate": candidate, **_mean([metrics for fold, metrics in done if fold.candidate == candidate])}
         for candidate in sorted({fold.candidate for fold, _ in done})
     ]
     spread = {
         key: {"sd": statistics.stdev(values), "min": min(values), "max": max(values)}
         for key in AVERAGED[1:]
-        if len(means) > 1 and None not in (values := [mean[key] for mean in means])
+        if len(means) > 1 and None not in (values := [mean.get(key) for mean in means])
     }
     first = done[0][1]
     return {
@@ -139,9 +142,12 @@ def combine_metrics(done: Sequence[tuple[Fold, dict[str, Any]]]) -> dict[str, An
 
 
 def _mean(folds: Sequence[dict[str, Any]]) -> dict[str, Any]:
-    mean: dict[str, Any] = {
-        key: None if folds[0][key] is None else statistics.fmean(f[key] for f in folds) for key in AVERAGED
-    }
+    """Averages each metric over the folds that have it: one whose images are all flagged has no width."""
+    mean: dict[str, Any] = {}
+    for key in AVERAGED:
+        if all(key in fold for fold in folds):  # a fold that an earlier release finished lacks the newer ones
+            values = [fold[key] for fold in folds if fold[key] is not None]
+            mean[key] = statistics.fmean(values) if values else None
     mean["n"] = round(mean["n"])
     for grouping in ("by_age", "by_stratum"):
         if grouping in folds[0]:

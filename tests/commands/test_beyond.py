@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from PIL import Image
 from support import a_gei, cli, write
 
 import ldlage
@@ -75,6 +76,16 @@ def test_calibrate_mends_a_borrowed_models_intervals_and_keeps_its_ages(run, mod
     assert together.age == pytest.approx(np.mean([answer.age for answer in mended.predict(walks)]), abs=1e-3)
     assert together.lower < together.age < together.upper and model.predict_together(walks).lower is None
     assert "gone.png" in mended.predict_together([*walks, tmp_path / "gone.png"]).error
+    assert "too few calibration subjects had several" in model.predict_together(walks).note
+    Image.fromarray(255 - np.asarray(Image.open(walks[0]))).save(tmp_path / "negative.png")
+    spoilt = mended.predict_together([*walks, tmp_path / "negative.png"], at_least=60, risk=0.5)
+    assert (spoilt.lower, spoilt.at_least) == (None, False) and spoilt.note.endswith("negative.png.")
+
+    visits = ldlage.predict(mended, lab, together=True)
+    (same,) = (visit for visit in visits if visit.source.startswith(("1-0.png", "1-1.png")))
+    assert len(visits) == 120 and (same.lower, same.upper) == (together.lower, together.upper)
+    with pytest.raises(UserError, match="one data set by itself"):
+        ldlage.predict(mended, [lab, *walks], together=True)
 
 
 def test_a_model_that_has_seen_the_training_side_calibrates_on_half_of_the_test_side(run, dataset, tmp_path):

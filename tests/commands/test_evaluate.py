@@ -5,10 +5,11 @@ import shutil
 
 import pandas as pd
 import pytest
-from support import cli, rows_of
+from support import a_gei, cli, rows_of, write
 
 import ldlage
 from ldlage import UserError
+from ldlage.cli.output import print_metrics
 from ldlage.data import sharding
 
 
@@ -31,7 +32,9 @@ def test_every_test_row_counts_once_across_shards(walkers, dataset, run, tmp_pat
         and metrics["unfamiliar"] == rows["unfamiliar"].sum()
     )
     covered = rows["true_age"].between(rows["lower"], rows["upper"]).sum()
-    assert covered <= round(300 * metrics["coverage"]) <= covered + metrics["unfamiliar"]  # these still count
+    assert (covered / 300, rows["unfamiliar"].mean()) == pytest.approx((metrics["coverage"], metrics["flagged"]))
+    assert metrics["width"] == pytest.approx((rows["upper"] - rows["lower"]).mean())
+    assert metrics["bias"] == pytest.approx((rows["age"] - rows["true_age"]).mean(), abs=0.005)
     assert metrics["ci"]["mae"][0] < metrics["mae"] < metrics["ci"]["mae"][1]
 
 
@@ -52,14 +55,26 @@ def test_subjects_and_images_that_the_model_saw_are_left_out(walkers, dataset, r
     assert "00000001" not in (run / "model/seen.json").read_text()
 
 
+def test_images_that_are_all_unfamiliar_have_no_coverage_and_no_width(run, tmp_path, capsys):
+    files = {f"{n}.png": 255 - a_gei(n) for n in range(6)}
+    files["ages.csv"] = "id,file,age\n" + "".join(f"x{n},{n}.png,{10 * n + 5}\n" for n in range(6))
+    ldlage.prepare(write(tmp_path / "source", files), tmp_path / "data", overrides={"data.kind": "gei"})
+    metrics = ldlage.evaluate(run, tmp_path / "data", tmp_path / "out", all=True)
+    assert (metrics["coverage"], metrics["width"], metrics["flagged"]) == (0, None, 1)
+    print_metrics(metrics)
+    printed = capsys.readouterr()
+    assert re.search(r"All .* 0\.0% +- +100\.0%", printed.out) and "6 of the test images" in printed.err
+
+
 def drawings(report):
     return [base64.b64decode(text).decode() for text in re.findall(r'base64,([^"]+)"', report)]
 
 
 def test_the_report_is_self_contained_and_calls_synthetic_data_synthetic(run):
     report = (run / "report.html").read_text()
-    assert len(drawings(report)) == 6 and drawings(report)[0].count("<image") == 6
+    assert len(drawings(report)) == 8 and drawings(report)[0].count("<image") == 6
     assert "This data is synthetic" in report and "Published" not in report
+    assert "continuous ranked probability score" in report and "Adjusted MAE" in report and "`" not in report
     assert not re.search(r'<script|<link|(src|href)="(?!data:)', report)
 
 

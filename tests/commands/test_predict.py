@@ -1,4 +1,5 @@
 import io
+import json
 import shutil
 
 import numpy as np
@@ -84,6 +85,24 @@ def test_levels_ranges_distributions_and_plots(run, model, tmp_path):
     assert "--overwrite" in cli(*again, status=2).stderr
     cli(*again, "--overwrite")
     assert "p0" not in pd.read_csv(tmp_path / "out.csv")
+
+
+def test_the_age_check_is_the_same_everywhere_and_as_the_report_says(walkers, run, model, tmp_path):
+    tested = pd.read_csv(run / "predictions.csv")
+    paths = [*(walkers / source for source in tested["source"]), write(tmp_path, {"x.png": "x"}) / "x.png"]
+    check = json.loads((run / "metrics.json").read_text())["age_checks"][1]
+    passed = [answer.at_least for answer in model.predict(paths, at_least=18, risk=check["risk"])]
+    ldlage.predict(run, paths, at_least=18, risk=check["risk"], out=tmp_path / "out.parquet")
+    printed = cli("predict", run, *paths, "--at-least", 18, "--risk", check["risk"], status=1).stdout
+    for table in (pd.read_csv(io.StringIO(printed)), pd.read_parquet(tmp_path / "out.parquet")):
+        assert table["at_least"].tolist() == passed and table["at_least"].dtype == bool
+    assert passed.pop() is False
+    younger, older = pd.Series(passed).groupby(tested["true_age"] >= 18).mean()
+    assert (younger, older) == pytest.approx((check["younger_passed"], check["older_passed"])) and older > 0.7
+    with pytest.raises(UserError, match="needs 49 calibration subjects younger than 18"):
+        model.predict(paths, at_least=18)
+    with pytest.raises(UserError, match="give the age too"):
+        model.predict(paths, risk=0.1)
 
 
 def test_a_model_folder_is_complete_and_checked(run, model, tmp_path):

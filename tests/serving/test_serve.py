@@ -82,6 +82,16 @@ def test_every_form_of_input(client, model):
     assert stacked == pytest.approx([answer.age for answer in model.predict(stack)], abs=0.01)
     (together,) = answers(client, content=npy(stack), params={"together": True})
     assert together["age"] == pytest.approx(np.mean(stacked), abs=0.02) and together["lower"] is None
+    assert "too few calibration subjects" in together["note"]
+
+
+def test_the_age_check_over_http(client, model):
+    stack = np.stack([*(a_gei(n) for n in range(8)), 255 - a_gei(0)])
+    passed = [each["at_least"] for each in answers(client, content=npy(stack), params={"at_least": 18, "risk": 0.1})]
+    assert passed == [answer.at_least for answer in model.predict(stack, at_least=18, risk=0.1)]
+    assert any(passed) and passed[-1] is False
+    refusal = client.post("/v1/predict?at_least=18&risk=0.001", content=npy(stack))
+    assert refusal.status_code == 422 and "needs 999 calibration subjects" in refusal.json()["detail"]
 
 
 def test_callers_at_once_each_get_their_own(client, model):

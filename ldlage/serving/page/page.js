@@ -1,16 +1,21 @@
 // Sends the chosen files to /v1/predict, and draws the answers. Text from files or the server is only ever set as text.
-const LEAST_FRAMES = 8;
+const MIN_FRAMES = 8;
 const [WIDTH, HEIGHT] = [505, 110];
 const $ = (id) => document.getElementById(id);
-let files = [], takesWalks = false, latest = 0;
+let files = [], takesWalks = false, synthetic = false, latest = 0;
 
 async function start() {
   const model = await (await fetch("v1/model")).json();
   takesWalks = model.preprocessing.kind === "gei";
   $("model").textContent = `Model ${model.model}, for ${takesWalks ? "gait" : "photos"}.`;
   if (takesWalks) $("invitation").textContent = "Drop gait energy images or one walk's silhouettes here, or choose them";
-  const synthetic = model.synthetic && "Trained on synthetic walkers: its answers do not hold for real people.";
-  $("notes").replaceChildren(...[synthetic, model.caveat].filter(Boolean).map(note));
+  synthetic = model.synthetic;
+  showNotes(model.caveat);
+}
+
+function showNotes(caveat) {
+  const warning = synthetic && "Trained on synthetic walkers: its answers do not hold for real people.";
+  $("notes").replaceChildren(...[warning, caveat].filter(Boolean).map(note));
 }
 
 async function ask() {
@@ -20,7 +25,7 @@ async function ask() {
   if (!range.some(Number.isNaN)) query.set("between", range);
   try {
     // Many files are the frames of one walk, unless the server finds that they are no silhouettes.
-    let answers = takesWalks && files.length >= LEAST_FRAMES ? await post("frames", query) : null;
+    let answers = takesWalks && files.length >= MIN_FRAMES ? await post("frames", query) : null;
     if (!answers || /silhouettes|^frame /.test(answers[0].error ?? "")) answers = await post("files", query);
     if (turn === latest) show(answers.map((answer) => card(answer, range)), "");
   } catch (error) {
@@ -34,6 +39,7 @@ async function post(field, query) {
   const response = await fetch(`v1/predict?${query}`, { method: "POST", body });
   const found = await response.json().catch(() => ({ detail: `The server is busy or away (${response.status}).` }));
   if (!response.ok) throw new Error(found.detail);
+  showNotes(found.caveat);
   return found.predictions;
 }
 
