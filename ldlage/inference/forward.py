@@ -5,28 +5,49 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ldlage import console
 from ldlage.models.fallback import first_verified
 from ldlage.models.loss import point_estimate
-from ldlage.models.networks import GEINet, as_input, has_rewrite
+from ldlage.models.networks import GEINet, as_input, has_rewrite, with_maps
 
 REWRITE_BATCH = 256  # always this many, since Triton tunes its kernels anew for each size
 REWRITE_TOLERANCE = 0.05  # years
+MAX_CHANNELS, GRID = 128, (4, 3)  # they bound the size of the features, whatever the network
 
 _agrees: WeakKeyDictionary[nn.Module, bool] = WeakKeyDictionary()
 
 
-@torch.inference_mode()
 def logits(network: nn.Module, parts: Iterable[Tensor | np.ndarray], fp16: bool = False) -> Tensor:
     """Runs the network in evaluation mode. Parts (n, H, W, C) uint8 anywhere -> (N, K) on the CPU.
 
     With `fp16`, GEINet on a GPU takes its rewrite for each full batch.
     """
+    return run(network, parts, fp16, with_features=False)[0]
+
+
+@torch.inference_mode()
+def run(network: nn.Module, parts: Iterable[Tensor | np.ndarray], fp16: bool, with_features: bool) -> list[Tensor]:
+    """Returns what `logits` does and, if asked, the two `pooled` features from the same pass."""
     if network.training:
         network.eval()
-    return torch.cat([batch for pixels in parts for batch in _batches(network, torch.as_tensor(pixels), fp16)]).cpu()
+    batches = (batch for pixels in parts for batch in _batches(network, torch.as_tensor(pixels), fp16))
+    found = [(outputs, *pooled(maps)) if with_features else (outputs,) for outputs, maps in batches]
+    return [torch.cat(each).cpu() for each in zip(*found, strict=True)]
+
+
+def pooled(maps: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+    """Averages each channel of every map, and of the last map in each cell of a coarse grid. -> (N, c), (N, d).
+
+    Stored models depend on exactly these features.
+    """
+    maps = [each[:, :MAX_CHANNELS].float() for each in maps]
+    sides = [(side, min(side, cells)) for side, cells in zip(maps[-1].shape[2:], GRID, strict=True)]
+    stride = [side // cells for side, cells in sides]
+    kernel = [side // cells + side % cells for side, cells in sides]
+    return torch.cat([each.mean((2, 3)) for each in maps], dim=1), F.avg_pool2d(maps[-1], kernel, stride).flatten(1)
 
 
 def in_batches(pixels: Tensor, device: torch.device) -> Sequence[Tensor]:
@@ -34,7 +55,7 @@ def in_batches(pixels: Tensor, device: torch.device) -> Sequence[Tensor]:
     return pixels.split(max(1, budget // (pixels.shape[1] * pixels.shape[2])))
 
 
-def _batches(network: nn.Module, pixels: Tensor, fp16: bool) -> Iterator[Tensor]:
+def _batches(network: nn.Module, pixels: Tensor, fp16: bool) -> Iterator[tuple[Tensor, list[Tensor]]]:
     device = next(network.parameters()).device
     if fp16 and device.type == "cuda" and has_rewrite(network, pixels):
         while len(pixels) >= REWRITE_BATCH and rewrite_agrees(
@@ -43,7 +64,7 @@ def _batches(network: nn.Module, pixels: Tensor, fp16: bool) -> Iterator[Tensor]
             yield _rewritten(network, x)
             pixels = pixels[REWRITE_BATCH:]
     if len(pixels):
-        yield from (network(as_input(batch.to(device))) for batch in in_batches(pixels, device))
+        yield from (with_maps(network, as_input(batch.to(device))) for batch in in_batches(pixels, device))
 
 
 def rewrite_agrees(network: GEINet, x: Tensor) -> bool:
@@ -54,15 +75,15 @@ def rewrite_agrees(network: GEINet, x: Tensor) -> bool:
         return None if gap <= REWRITE_TOLERANCE else f"it moves an age by {gap:.2g} years"
 
     if network not in _agrees:
-        rewrite = {"GEINet's fp16 rewrite": lambda: _rewritten(network, x)}
+        rewrite = {"GEINet's fp16 rewrite": lambda: _rewritten(network, x)[0]}
         _agrees[network] = first_verified(rewrite, find_fault, console.info) is not None
     return _agrees[network]
 
 
-def _rewritten(network: GEINet, x: Tensor) -> Tensor:
+def _rewritten(network: GEINet, x: Tensor) -> tuple[Tensor, list[Tensor]]:
     """Runs the convolutions in fp16, which is as precise as cuDNN's default of TF32. The head stays in fp32."""
     from ldlage.models import fast_geinet  # needs Triton, which only torch's GPU builds bring
 
     with torch.autocast(x.device.type, torch.float16):
         features = fast_geinet.features(network, x)
-    return network.head(features.float())
+    return network.head(features.float()), [features]

@@ -12,8 +12,9 @@ from torch import Tensor, nn
 from ldlage import console
 from ldlage.errors import UserError
 from ldlage.inference.estimates import Estimates
+from ldlage.inference.forward import pooled
 from ldlage.inference.predictor import Model
-from ldlage.models.networks import as_input
+from ldlage.models.networks import as_input, with_maps
 
 OUTPUTS = ("age", "std", "lower", "upper", "distribution", "unfamiliar")
 TOLERANCE = 0.01  # years
@@ -28,8 +29,9 @@ class TracedPredictor(nn.Module):
         self.level = level
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
-        found: Any = Estimates.of(self.network(as_input(pixels.float())), self.calibration, torch)
-        unfamiliar = self.ood(pixels) > 1 if self.ood else found.age < 0
+        logits, maps = with_maps(self.network, as_input(pixels.float()))
+        found: Any = Estimates.of(logits, self.calibration, torch)
+        unfamiliar = self.ood(self.ood.describe(pixels), logits, *pooled(maps)) if self.ood else found.age < 0
         nothing = found.age * torch.nan
         bounds = self.calibration.interval(found.p, found.age, self.level, torch) if self.calibration else [nothing] * 2
         lower, upper = (torch.where(unfamiliar, nothing, bound) for bound in bounds)

@@ -1,42 +1,42 @@
 """Whether an image is like those that the intervals were made for.
 
-It looks at pixels, not at the network: a network maps anything, noise too, onto the ages that it knows. An image has
-two descriptions, its layout and its tone, and each has a Mahalanobis distance from those of the known images.
+An image has a score for each of its descriptions, and is unfamiliar if one is over the limit for its estimated age.
+
+    layout    its 16x16 thumbnail                         log of the Mahalanobis distance from the known images
+    tone      brightness, contrast, roughness and black   the same
+    channels  the mean of each of the network's channels  the same
+    grid      the first two, and the network's last map   how far it lies towards corrupted photos
+
+A GEI has only the first two. They are sharp enough, and the network's would flag the oldest walkers.
 """
 
-import math
-from typing import Self
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-SIDE = 16  # of the thumbnail that describes the layout
-SIZES = (SIDE * SIDE, 4)  # of the two descriptions
-FAMILIAR_SHARE = 0.99
-FOLDS = 5
+from ldlage.inference import forward
+from ldlage.inference.estimates import Outputs
+from ldlage.models.loss import point_estimate
+
+SIDE = 16  # of the thumbnail
+SIZES = (SIDE * SIDE, 4)  # of the layout and the tone
 
 
-class OODDetector(nn.Module):
-    """Stored pixels (N, H, W, C) uint8 -> (N,) ood_scores. Over 1 is unfamiliar."""
+class PixelDescriber(nn.Module):
+    """Stored pixels (N, H, W, C) uint8 -> their layout and tone, (N, 260)."""
 
-    mean: Tensor
-    whitening: Tensor
     rows: Tensor
     columns: Tensor
 
     def __init__(self, height: int, width: int) -> None:
         super().__init__()
-        self.register_buffer("mean", torch.zeros(sum(SIZES)))
-        self.register_buffer("whitening", torch.zeros(sum(SIZES), sum(SIZES)))  # a block for each description
         self.register_buffer("rows", F.adaptive_avg_pool1d(torch.eye(height), SIDE).T, persistent=False)
         self.register_buffer("columns", F.adaptive_avg_pool1d(torch.eye(width), SIDE), persistent=False)
 
     def forward(self, pixels: Tensor) -> Tensor:
-        return _distances(self.describe(pixels), self.mean, self.whitening).amax(1)
-
-    def describe(self, pixels: Tensor) -> Tensor:
         grey = pixels[..., 0].float() if pixels.shape[3] == 1 else pixels.float().mean(3)
         small = (self.rows @ grey @ self.columns).flatten(1)
         light = small.mean(1, keepdim=True)
@@ -45,35 +45,52 @@ class OODDetector(nn.Module):
         black = (small < 2).float().mean(1, keepdim=True)
         return torch.cat([(small - light) / contrast, light / 64, contrast.log(), roughness.log(), 4 * black], dim=1)
 
-    def fit(self, descriptions: Tensor, subjects: np.ndarray) -> Self:
-        """Scaled by the distances of subjects that are held out from the fit, a fifth of them at a time."""
-        names, numbers = np.unique(subjects, return_inverse=True)
-        fold = torch.from_numpy(numbers % FOLDS)
-        parts = [(descriptions[fold == n], descriptions[fold != n]) for n in fold.unique()]
-        held = torch.cat([_distances(out, *_gaussian(rest if len(rest) else out)) for out, rest in parts])
-        held = held.clamp(min=1e-6)
-        scales = torch.stack([_limit(column, len(names)) for column in held.T])
-        scales *= _limit((held / scales).amax(1), len(names))
-        self.mean, whitening = _gaussian(descriptions)
-        self.whitening = whitening / scales.repeat_interleave(torch.tensor(SIZES))
-        return self
+    def in_batches(self, pixels: np.ndarray) -> Tensor:
+        return torch.cat([*map(self, forward.in_batches(torch.from_numpy(pixels), torch.device("cpu")))])
 
 
-def _gaussian(descriptions: Tensor) -> tuple[Tensor, Tensor]:
-    """Its mean, and a matrix that makes it standard. A ridge bounds the weight of what the sample never shows."""
-    mean, blocks = descriptions.mean(0), []
-    for part in (descriptions - mean).double().split(SIZES, dim=1):
-        variances, axes = torch.linalg.eigh(part.T @ part / len(part))
-        blocks.append(axes / (variances + 0.1 * variances.mean() + 0.01).sqrt())
-    return mean, torch.block_diag(*blocks).float()
+class OODDetector(nn.Module):
+    """Holds the tensors that `ood_fit` finds, and flags images by them."""
+
+    mean: Tensor  # (260,), of the layout and the tone
+    whitening: Tensor  # (260, 260), a block for each
+    limits: Tensor  # (ages, scores)
+    channels_mean: Tensor  # (c,); this and the rest only for photos
+    channels_whitening: Tensor  # (c, c)
+    grid_mean: Tensor  # (d,)
+    grid_directions: Tensor  # (d, corruptions)
+
+    def __init__(self, describe: PixelDescriber, tensors: dict[str, Tensor]) -> None:
+        super().__init__()
+        self.describe, self.uses_features = describe, "grid_mean" in tensors
+        # A model of format 2 has no limits: it scaled its whitening so that the limit is a distance of 1 at every age.
+        for name, tensor in ({"limits": torch.zeros(1, len(SIZES))} | tensors).items():
+            self.register_buffer(name, tensor)
+
+    def forward(self, described: Tensor, logits: Tensor, *features: Tensor) -> Tensor:
+        """Takes what `describe` and `forward.run` give for N images, and says which are unfamiliar. -> (N,) bool."""
+        ages = point_estimate(logits).round().long().clamp(0, len(self.limits) - 1)
+        return (self.scores(described, features) - self.limits[ages]).amax(1) > 0
+
+    @torch.inference_mode()
+    def outputs(self, network: nn.Module, batches: Iterable[np.ndarray], fp16: bool) -> Outputs:
+        """Runs the network once on batches of stored pixels, for both its logits and the flags."""
+        found, flags = [], []
+        for pixels in batches:
+            logits, *features = forward.run(network, [pixels], fp16, self.uses_features)
+            found.append(logits)
+            flags.append(self(self.describe.in_batches(pixels), logits, *features))
+        return Outputs(torch.cat(found).numpy(), torch.cat(flags).numpy())
+
+    def scores(self, described: Tensor, features: Sequence[Tensor]) -> Tensor:
+        """Scores each description of N images. -> (N, 2), or (N, 4) for photos."""
+        found = [_log_length(part) for part in ((described - self.mean) @ self.whitening).split(SIZES, dim=1)]
+        if self.uses_features:
+            channels, grid = features
+            found.append(_log_length((channels - self.channels_mean) @ self.channels_whitening))
+            found.append(((torch.cat([described, grid], dim=1) - self.grid_mean) @ self.grid_directions).amax(1))
+        return torch.stack(found, dim=1)
 
 
-def _distances(descriptions: Tensor, mean: Tensor, whitening: Tensor) -> Tensor:
-    squares = ((descriptions - mean) @ whitening).square()
-    return torch.stack([part.sum(1) for part in squares.split(SIZES, dim=1)], dim=1).sqrt()
-
-
-def _limit(distances: Tensor, subjects: int) -> Tensor:
-    """What 99% of new subjects stay under. Fewer than 99 cannot show that, and get a margin on their largest."""
-    rank = math.ceil(FAMILIAR_SHARE * (subjects + 1))
-    return distances.kthvalue(len(distances) * rank // subjects).values if rank <= subjects else 1.5 * distances.max()
+def _log_length(vectors: Tensor) -> Tensor:
+    return vectors.square().sum(1).clamp(min=1e-12).log() / 2

@@ -1,12 +1,12 @@
 """The one predictor, behind Python, the command line, batch jobs and HTTP."""
 
 import copy
+import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-import torch
 from torch import nn
 
 from ldlage import console
@@ -94,15 +94,15 @@ class Model:
         good = [pixels for _, pixels in decoded if isinstance(pixels, np.ndarray)]
         return self.outputs([np.stack(good)] if good else [])
 
-    @torch.inference_mode()
     def outputs(self, batches: Iterable[np.ndarray]) -> Outputs:
         """Runs the network on batches of pixels as `prepare` stores them, (n, H, W, C) uint8."""
-        found, ood_scores = [torch.empty(0, self.card.architecture.bins)], [torch.empty(0)]
-        for pixels in map(torch.from_numpy, batches):
-            found.append(forward.logits(self.network, [pixels], self.card.fp16))
-            if self.ood:
-                ood_scores += map(self.ood, forward.in_batches(pixels, pixels.device))
-        return Outputs(torch.cat(found).numpy(), (torch.cat(ood_scores) > 1).numpy() if self.ood else None)
+        batches = iter(batches)
+        if (first := next(batches, None)) is None:
+            return Outputs(np.empty((0, self.card.architecture.bins)), np.empty(0, bool) if self.ood else None)
+        batches = itertools.chain([first], batches)
+        if self.ood:
+            return self.ood.outputs(self.network, batches, self.card.fp16)
+        return Outputs(forward.logits(self.network, batches, self.card.fp16).numpy(), None)
 
     def answer(
         self, decoded: Sequence[Decoded], options: PredictOptions, outputs: Outputs | None = None

@@ -9,7 +9,7 @@ from torch import nn
 from ldlage.errors import UserError
 from ldlage.images.pixels import Preprocessing
 from ldlage.inference.card import FORMAT_VERSION, Architecture, ModelCard
-from ldlage.inference.ood import OODDetector
+from ldlage.inference.ood import OODDetector, PixelDescriber
 from ldlage.inference.seen import Seen
 from ldlage.io import records, storage
 from ldlage.models import networks
@@ -40,10 +40,8 @@ def read_weights(url: str, card: ModelCard) -> bytes:
 def read_ood(url: str, card: ModelCard) -> OODDetector | None:
     if card.familiarity_sha256 is None:
         return None
-    ood = OODDetector(card.preprocessing.height, card.preprocessing.width)
-    stored = _verified(storage.join(url, OOD), card.familiarity_sha256)
-    ood.load_state_dict(safetensors.torch.load(stored))
-    return ood
+    tensors = safetensors.torch.load(_verified(storage.join(url, OOD), card.familiarity_sha256))
+    return OODDetector(PixelDescriber(card.preprocessing.height, card.preprocessing.width), tensors)
 
 
 def read_seen(url: str) -> Seen | None:

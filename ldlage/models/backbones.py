@@ -31,6 +31,14 @@ class Backbone(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         return self.body((x - self.centre) / self.scale)
 
+    def with_maps(self, x: Tensor) -> tuple[Tensor, list[Tensor]]:
+        """The one map is what the head reads. A transformer's tokens make a single column."""
+        found = self.body.forward_features((x - self.centre) / self.scale)
+        last = found if isinstance(found, Tensor) else found[-1]  # some have a branch for each scale
+        if last.ndim == 3 or getattr(self.body, "output_fmt", None) == "NHWC":
+            last = last.movedim(-1, 1)
+        return self.body.forward_head(found), [last.reshape(*last.shape, *[1] * (4 - last.ndim))]
+
 
 def describe(name: str) -> dict[str, Any]:
     """Only timm's own list counts: it would take other names for a place to fetch a model from."""

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
-from typing import TypeGuard
+from typing import Any, TypeGuard
 
 import torch
 import torch.nn.functional as F
@@ -27,10 +27,13 @@ class GEINet(nn.Module):
         self.fc4 = nn.Linear(1024, bins)
 
     def forward(self, x: Tensor) -> Tensor:
+        return self.with_maps(x)[0]
+
+    def with_maps(self, x: Tensor) -> tuple[Tensor, list[Tensor]]:
         # ReLU and max-pool commute, and pooling first leaves ReLU a quarter of the values.
         x = self.norm1(F.max_pool2d(self.conv1(x), 3, 2).relu())  # (N, 81, 61, 41)
         x = self.norm2(F.max_pool2d(self.conv2(x), 2, 2).relu())  # (N, 45, 27, 17)
-        return self.head(x)
+        return self.head(x), [x]
 
     def head(self, x: Tensor) -> Tensor:
         return self.fc4(self.norm3(self.fc3(x.permute(0, 2, 3, 1).flatten(1)).relu()))
@@ -62,9 +65,15 @@ class Compact(nn.Module):
         start_smooth(self.head)
 
     def forward(self, x: Tensor) -> Tensor:
+        return self.with_maps(x)[0]
+
+    def with_maps(self, x: Tensor) -> tuple[Tensor, list[Tensor]]:
         x = x - x.mean((1, 2, 3), keepdim=True)  # exposure and contrast say nothing about age
         x = x / (x.square().mean((1, 2, 3), keepdim=True).sqrt() + 0.02)
-        return self.head(self.stages(self.stem(x)).mean((2, 3)))
+        maps = [self.stem(x)]
+        for stage in self.stages:
+            maps.append(stage(maps[-1]))
+        return self.head(maps[-1].mean((2, 3))), maps
 
 
 def start_smooth(head: nn.Linear) -> None:
@@ -92,9 +101,15 @@ class Average(nn.Module):
         self.members, self.mirror = nn.ModuleList(members), mirror
 
     def forward(self, x: Tensor) -> Tensor:
+        return self.with_maps(x)[0]
+
+    def with_maps(self, x: Tensor) -> tuple[Tensor, list[Tensor]]:
+        """The maps are the first member's, of the image as it is."""
         views = (x, x.flip(3)) if self.mirror else (x,)
-        each = torch.stack([member(view).float().log_softmax(1) for member in self.members for view in views])
-        return each.logsumexp(0) - math.log(len(views) * len(self.members))
+        first, maps = with_maps(self.members[0], x)
+        others = [member(view) for member, view in [*itertools.product(self.members, views)][1:]]
+        each = torch.stack([logits.float().log_softmax(1) for logits in (first, *others)])
+        return each.logsumexp(0) - math.log(len(each)), maps
 
 
 NETWORKS = {"compact": Compact, "geinet": GEINet}
@@ -113,6 +128,11 @@ def build(name: str, shape: Shape, bins: int, seed: int = 0, pretrained: bool = 
         torch.default_generator.manual_seed(seed)
         network = NETWORKS[name](shape, bins) if name in NETWORKS else backbones.Backbone(name, shape, bins, pretrained)
     return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+def with_maps(network: Any, x: Tensor) -> tuple[Tensor, list[Tensor]]:
+    """Returns a network's logits, and feature maps (N, c, h, w) from the same pass, with the deepest last."""
+    return network.with_maps(x)
 
 
 def as_input(pixels: Tensor) -> Tensor:

@@ -38,3 +38,10 @@ def test_the_best_recipe_for_photos_starts_from_published_weights_and_loads_with
     straight, mirrored = model.predict([photo, photo[:, ::-1]])
     assert straight.age == pytest.approx(mirrored.age, abs=1e-3)
     ldlage.export(tmp_path / "run", tmp_path / "model.onnx")
+
+
+@pytest.mark.parametrize("name", ["resnet18", "vit_tiny_patch16_224", "swin_tiny_patch4_window7_224"])
+def test_a_backbone_gives_its_features_with_the_same_logits(name):
+    network, x = networks.build(f"timm/{name}", (64, 64, 3), 101).eval(), torch.rand(2, 3, 64, 64)
+    logits, (features,) = networks.with_maps(network, x)
+    assert torch.equal(logits, network(x)) and features.ndim == 4 and features.shape[1] == network.body.num_features
