@@ -14,7 +14,7 @@ from sklearn.datasets import load_sample_images
 
 import ldlage
 from ldlage.data.dataset import Dataset
-from ldlage.inference.calibration import age_group, group_name
+from ldlage.inference.calibration import GROUP_NAMES, age_group
 
 RNG = np.random.default_rng(0)
 SCENES = [Image.fromarray(scene) for scene in load_sample_images().images]
@@ -106,7 +106,7 @@ def main() -> None:
     flags = model.outputs(data.pixels(rows)).unfamiliar
     print(f"Test images: {flags.mean():.1%} of {len(flags):,}")
     for group in np.unique(groups := age_group(rows["age"].to_numpy())):
-        print(f"  aged {group_name(group)}: {flags[groups == group].mean():.1%} of {np.sum(groups == group):,}")
+        print(f"  aged {GROUP_NAMES[group]}: {flags[groups == group].mean():.1%} of {np.sum(groups == group):,}")
     images = [Image.open(Path(options.source, name)).convert("RGB") for name in rows["source"][:500]]
     for title, kinds in {"Fitted to, in photos": FITTED, "Not fitted to": NOT_FITTED, "Mild changes": MILD}.items():
         print(title)
