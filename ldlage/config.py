@@ -170,7 +170,7 @@ def require_known(keys: Collection[str], where: str = "") -> None:
 
 
 def flatten(tree: Mapping[str, Any]) -> dict[str, Any]:
-    """`{"train": {"epochs": 1}}` as `{"train.epochs": 1}`."""
+    """Turns `{"train": {"epochs": 1}}` into `{"train.epochs": 1}`."""
     flat: dict[str, Any] = {}
     for key, value in tree.items():
         if isinstance(value, Mapping) and "." not in key:

@@ -36,7 +36,7 @@ class Projection:
 
 
 def squared_distances(a: Tensor, b: Tensor) -> Tensor:
-    """(..., M, D), (..., N, D) -> (..., M, N)."""
+    """Computes the squared distance of every pair. (..., M, D), (..., N, D) -> (..., M, N)."""
     products = (-2 * a) @ b.mT
     return products.add_(a.square().sum(-1)[..., :, None]).add_(b.square().sum(-1)[..., None, :]).clamp_(min=0)
 

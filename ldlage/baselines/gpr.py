@@ -10,7 +10,7 @@ SEARCHES_AT_ONCE = 512
 
 
 def posterior(x: Tensor, y: Tensor, at: Tensor, r: float, noise: float) -> tuple[Tensor, Tensor]:
-    """B separate processes. (B, N, D), (B, N), (B, D) -> mean (B,) and variance (B,). `noise` is the paper's Delta.
+    """Solves B processes. (B, N, D), (B, N), (B, D) -> mean (B,) and variance (B,). `noise` is the paper's Delta.
 
     With K + S = L L', both equations are inner products of L^-1 k* and L^-1 y.
     """
@@ -22,7 +22,7 @@ def posterior(x: Tensor, y: Tensor, at: Tensor, r: float, noise: float) -> tuple
 
 
 def predict(x: Tensor, y: Tensor, at: Tensor, *, k: int, r: float, noise: float) -> tuple[Tensor, Tensor]:
-    """(N, D), (N,), (M, D) -> mean (M,) and standard deviation (M,), each from its k nearest of the N."""
+    """Predicts each point from its k nearest. (N, D), (N,), (M, D) -> mean (M,) and standard deviation (M,)."""
     k = min(k, len(x))
     size = max(1, (2**21 if x.device.type == "cpu" else 2**28) // (k * max(k, x.shape[1])))
     found = []

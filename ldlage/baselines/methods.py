@@ -70,7 +70,7 @@ METHODS = {
 
 
 def _crps(truth: Tensor, mean: Tensor, std: Tensor | None) -> float:
-    """Of a Gaussian, so that its variance counts too. Without a spread, CRPS is the absolute error."""
+    """Computes a Gaussian's CRPS, so that its variance counts too. Without a spread, that is the absolute error."""
     if std is None:
         return float((truth - mean).abs().mean())
     z = (truth - mean) / std

@@ -16,7 +16,7 @@ def subject_key(subject: str) -> str:
 
 
 def isin(names: "pd.Series", known: Iterable[object]) -> "pd.Series":
-    """`names.isin(known)`, which pandas makes slow for many values when it keeps text in Arrow."""
+    """Does `names.isin(known)`, which pandas makes slow for many values when it keeps text in Arrow."""
     return names.astype(object).isin(set(known))
 
 

@@ -53,7 +53,7 @@ def plan_folds(
 
 
 def _k_folds(data: Dataset, index: pd.DataFrame, count: int) -> list[Fold]:
-    """Every subject of both sides is tested once. They are dealt in order of age, so that the folds are alike."""
+    """Makes K folds that test every subject once. Subjects are dealt in order of age, so that the folds are alike."""
     keys = split_keys(index)
     ages = index["age"].groupby(keys).mean()
     if not 2 <= count <= len(ages):
@@ -71,7 +71,7 @@ def _with_sides(data: Dataset, rows: pd.DataFrame, trains: pd.Series) -> tuple[p
 
 
 def _subsets(data: Dataset, index: pd.DataFrame, split: str, candidates: int, allow_leakage: bool) -> list[Fold]:
-    """`split` is a folder from `ldlage split`, or one table with S1 and S2 in its column of sides."""
+    """Makes folds of S1 and S2, from a folder of `ldlage split` or a table with those in its column of sides."""
     if storage.is_folder(split):
         summary = assignment.read_summary(split)
         tables = [storage.join(split, assignment.candidate_file(n + 1)) for n in range(len(summary["candidates"]))]

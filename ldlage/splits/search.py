@@ -28,7 +28,7 @@ class Pool:
     def of(
         cls, subjects: np.ndarray, ages: np.ndarray, members: list[np.ndarray], ratios: Sequence[int] | None
     ) -> Self:
-        """Without `ratios`, each stratum gives as many images as it can."""
+        """Builds the pool. Without `ratios`, each stratum gives as many images as it can."""
         sizes, order = np.bincount(subjects), np.lexsort((subjects, ages))
         strata = [sizes[stratum] for stratum in members]
         deals = quotas.largest_deal(strata, ratios) if ratios else [quotas.largest_deal([s], [1])[0] for s in strata]
@@ -36,7 +36,7 @@ class Pool:
 
     @cached_property
     def _strata(self) -> list[tuple[np.ndarray, int]]:
-        """Each one's sizes and quota."""
+        """Lists each stratum's sizes and quota."""
         sizes = [self.sizes[stratum] for stratum in self.members]
         return [(some, int(some[known[0]].sum())) for some, known in zip(sizes, self.known_deals, strict=True)]
 
@@ -53,7 +53,7 @@ class Pool:
         return subsets
 
     def distance(self, subsets: np.ndarray, youngest: float = 1.0) -> Distance:
-        """Over only the `youngest` share of the images, it is a lower bound."""
+        """Measures how far S1's ages are from S2's. Over only the `youngest` share of images, that is a lower bound."""
         stop = self.ages.searchsorted(self.ages[round(youngest * (len(self.ages) - 1))], side="right")
         of_images = subsets.take(self.subjects[:stop])
         used = np.flatnonzero(of_images != R)
@@ -61,7 +61,7 @@ class Pool:
 
 
 def best_seeds(pool: Pool, seeds: Iterable[int], keep: int) -> list[tuple[Distance, int]]:
-    """By AD, then KS, then seed. Most seeds are out of the running after the youngest images alone."""
+    """Ranks seeds by AD, then KS, then number. Most are out of the running after the youngest images alone."""
     best: list[tuple[Distance, int]] = []
     for seed in seeds:
         subsets = pool.deal(seed)

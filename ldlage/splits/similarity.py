@@ -52,7 +52,7 @@ def _ad_deviation(n1: int, n2: int) -> float:
 
 
 def ad_p_value(ad: float) -> float:
-    """From the statistic's limiting distribution, by the fit of Marsaglia and Marsaglia (2004). scipy stops at 0.25."""
+    """Gives p from the limiting distribution, as fitted by Marsaglia and Marsaglia (2004). scipy's stops at 0.25."""
     z = 1 + ad * math.sqrt(2 * (math.pi**2 - 9) / 3)
     if z <= 0:
         return 1.0

@@ -21,7 +21,7 @@ def counts(rows: pd.DataFrame, by: pd.Series, subjects: bool = False) -> pd.Data
 
 
 def likeness(rows: pd.DataFrame) -> dict[str, Any]:
-    """Of S1's and S2's ages, overall and in each stratum. The p-values are scores: a subject's images are related."""
+    """Compares S1's and S2's ages, overall and by stratum. The p-values are scores: a subject's images are related."""
 
     def tests(some: pd.DataFrame) -> dict[str, float]:
         in_first = (some["subset"] == "S1").to_numpy()

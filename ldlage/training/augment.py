@@ -10,7 +10,7 @@ DRAWS = 7  # numbers from -1 to 1, for each image
 
 
 def augment(x: Tensor, draws: Tensor, kind: Kind) -> Tensor:
-    """(N, C, H, W) and (N, DRAWS) -> (N, C, H, W)."""
+    """Varies each image in the ways that suit its kind. (N, C, H, W), (N, DRAWS) -> (N, C, H, W)."""
     right, down, zoom, tilt, flip, contrast, brightness = draws.unbind(1)
     one = torch.ones_like(zoom)
     if kind == "gei":  # aligned already, and its proportions and lean are the signal: only errors of centring

@@ -49,7 +49,7 @@ class BatchPlan:
         return self._before(rank + 1) - self._before(rank)
 
     def first_image(self, rank: int) -> int:
-        """Where a worker's shard starts. Shards are in proportion to shares, so each lasts the epoch."""
+        """The row at which a worker's shard starts. Shards are in proportion to shares, so each lasts the epoch."""
         return self.images * self._before(rank) // self.batch_size
 
     def _before(self, rank: int) -> int:
