@@ -60,7 +60,7 @@ class Job:
     """One command line, from a file that gives its arguments and options by their Python names."""
 
     words: list[str]  # after `ldlage`
-    recipes: dict[str, Any]  # the user's own, by the file names that `words` gives them
+    recipes: dict[str, Any]  # the user's own, by the names that `words` gives them
 
     @classmethod
     def read(cls, name: storage.PathLike, overrides: Overrides) -> Self:
@@ -78,9 +78,9 @@ class Job:
         }
         configs = _as_list(given.pop("config", []))
         load_settings([each for each in configs if each != "best"], fixed, Settings.model_fields)
-        own = {each: f"recipe-{n}.yaml" for n, each in enumerate(configs) if each not in (*shipped("configs"), "best")}
+        own = {each: f"recipe-{n}" for n, each in enumerate(configs) if each not in (*shipped("configs"), "best")}
         given |= {"config": [own.get(each, each) for each in configs]} if configs else {}
-        recipes = {file: read_named("configs", each) for each, file in own.items()}
+        recipes = {title: read_named("configs", each) for each, title in own.items()}
         return cls(_words(command, given, settings), recipes)
 
 

@@ -127,7 +127,7 @@ def quiet_tune() -> Iterator[None]:
     misses_the_logs = logging.getLogger("ray.tune.analysis.experiment_analysis")
     misses_the_logs.disabled = True
     try:
-        with environment.variables(variables), redirect_stdout(io.StringIO()):
+        with environment.variables(variables), redirect_stdout(io.StringIO()), compat.tune_without_credentials():
             yield
     finally:
         misses_the_logs.disabled = False

@@ -1,7 +1,7 @@
 """Every use of a name that Ray 2.61 does not publish, each with its reason.
 
-tests/runtime/test_compat.py fails if Ray changes one of them. Train and Serve are imported only where they are used,
-since that takes seconds.
+tests/runtime/test_compat.py fails if Ray changes one of them. Train, Tune and Serve are imported only where they are
+used, since that takes seconds.
 """
 
 import functools
@@ -125,6 +125,16 @@ def cancel_last_request(trainer: Any, folder: str) -> None:
     if last := kv_get(key):
         TrainAutoscalingCoordinatorClient(f"train-{last.decode()}").cancel_resource_request()
     kv_put(key, trainer.train_run_context.run_id.encode())
+
+
+@contextmanager
+def tune_without_credentials() -> Iterator[None]:
+    """Keeps Tune from copying the driver's AWS keys into each trial's runtime environment, which the cluster stores."""
+    from ray.tune.execution import class_cache
+
+    others = {name for name in class_cache.ENV_VARS_TO_PROPAGATE if not name.startswith("AWS_")}
+    with _replaced(class_cache, "ENV_VARS_TO_PROPAGATE", others):
+        yield
 
 
 def serve_address() -> tuple[str, int] | None:

@@ -28,17 +28,20 @@ class JobClient:
         self.how_to_follow = f"`ray job logs {name} --address {address}` shows its log, and `ray job stop` ends it."
 
     def submit(self, words: list[str], recipes: Mapping[str, Any], shared_disk: bool) -> None:
-        """Starts `ldlage WORDS` on the cluster's head, with this package and the recipes beside it."""
+        """Starts `ldlage WORDS` on the cluster's head, with this package and the user's recipes."""
         address = self._address
         try:
             with tempfile.TemporaryDirectory() as folder, console.without_logging():
-                stage(recipes, Path(folder))
+                stage(recipes, package := Path(folder, "ldlage"))
                 with environment.variables({"RAY_API_SERVER_ADDRESS": address}):  # which beats the argument
                     self._client = JobSubmissionClient(address)
                 self._client.submit_job(
-                    entrypoint=shlex.join(["python", "-m", "ldlage", *words]),
+                    entrypoint=f"cd / && python -m ldlage {shlex.join(words)}",  # where no checkout can shadow ours
                     submission_id=self._name,
-                    runtime_env={"working_dir": folder, "env_vars": {} if shared_disk else {NO_SHARED_DISK: "1"}},
+                    runtime_env={
+                        "py_modules": [str(package)],
+                        "env_vars": {} if shared_disk else {NO_SHARED_DISK: "1"},
+                    },
                 )
         except AuthenticationError as error:
             raise UserError(f"{address} did not take the token. Put the cluster's in RAY_AUTH_TOKEN.") from error
@@ -70,12 +73,12 @@ class JobClient:
 
 
 def stage(recipes: Mapping[str, Any], folder: Path) -> None:
-    """Copies the package and the recipes. Files are chosen by suffix, so that nothing else in a checkout goes along."""
+    """Copies the package, and adds the recipes to its own. Suffixes keep the rest of a checkout from going along."""
     package = Path(__file__).parents[1]
     files = {path.relative_to(package): path for kind in ("py", "html", "js") for path in package.rglob(f"*.{kind}")}
     files |= {Path("configs", f"{name}.yaml"): Path(path) for name, path in shipped("configs").items()}
     for name, path in files.items():
-        (copy := folder / "ldlage" / name).parent.mkdir(parents=True, exist_ok=True)
+        (copy := folder / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(path, copy)
-    for file, recipe in recipes.items():
-        (folder / file).write_text(yaml.safe_dump(recipe))
+    for title, recipe in recipes.items():
+        (folder / "configs" / f"{title}.yaml").write_text(yaml.safe_dump(recipe))

@@ -58,8 +58,8 @@ def test_a_job_that_cannot_work_is_refused_before_it_leaves(overrides, cause):
 def test_only_the_package_and_the_named_settings_are_shipped(tmp_path):
     write(tmp_path, {"mine.yaml": "# password: hunter2\ntrain: {epochs: 3}", "data.csv": "x"})
     job = Job.read("train", example("train") | {"config": ["paper", str(tmp_path / "mine.yaml")]})
-    stage(job.recipes, staged := tmp_path / "staged")
-    assert parse(shlex.join(["ldlage", *job.words]))["config"] == ["paper", "recipe-1.yaml"]
-    assert {path.name for path in staged.iterdir()} == {"ldlage", "recipe-1.yaml"}
-    assert (staged / "recipe-1.yaml").read_text() == "train:\n  epochs: '3'\n"
+    stage(job.recipes, (staged := tmp_path / "staged") / "ldlage")
+    assert parse(shlex.join(["ldlage", *job.words]))["config"] == ["paper", "recipe-1"]
+    assert {path.name for path in staged.iterdir()} == {"ldlage"}
+    assert (staged / "ldlage/configs/recipe-1.yaml").read_text() == "train:\n  epochs: '3'\n"
     assert (staged / "ldlage/configs/paper.yaml").exists() and (staged / "ldlage/reports/templates/page.html").exists()

@@ -61,10 +61,13 @@ class TestWithoutGPUs:
         assert "--shared-disk" in submit(cluster, "train", data, f"run={tmp_path}/run", status=2)
         assert not seaweed.client.exists("lab/ages/no")
 
-    def test_a_sweep_spreads_over_nodes_that_come_later_and_its_winner_is_served(self, cluster, data, seaweed):
+    def test_a_sweep_spreads_over_nodes_that_come_later_and_its_winner_is_served(
+        self, cluster, data, seaweed, tmp_path
+    ):
+        (tmp_path / "mine.yaml").write_text("train: {epochs: 3}")
         wait_until_released(cluster)
         before = len(cluster.workers("DEAD"))
-        said = submit(cluster, "sweep", data, f"run={LAB}/sweep", "config=sweep-loss", "train.epochs=3")
+        said = submit(cluster, "sweep", data, f"run={LAB}/sweep", f"config=[sweep-loss, {tmp_path}/mine.yaml]")
         assert "Using CPUs: the cluster has no GPU" in said and "1 at once, and more as nodes come" in said
         assert len(cluster.workers() + cluster.workers("DEAD")) >= before + 2
         assert "WARNING" not in said and "Warning" not in said

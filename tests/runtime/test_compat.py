@@ -12,6 +12,7 @@ from ray._private import node, parameter, services, worker
 from ray.train import RunConfig
 from ray.train.torch import TorchTrainer
 from ray.train.v2._internal.execution.scaling_policy import scaling_policy
+from ray.tune.execution.class_cache import _ActorClassCache
 from ray.util import placement_group, remove_placement_group
 from support import wait_for
 
@@ -56,6 +57,16 @@ def test_trains_cleaner_and_its_request_for_resources(tmp_path):
     for trainer in (first, second):
         compat.cancel_last_request(trainer, str(tmp_path))
     assert compat.kv_get(f"ldlage-train/{tmp_path}".encode()) == second.train_run_context.run_id.encode()
+
+
+def test_tune_hands_no_credential_to_its_actors(monkeypatch):
+    def variables():
+        return _ActorClassCache().get(type("Trainable", (), {}))._default_options["runtime_env"]["env_vars"]
+
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "secret")
+    with compat.tune_without_credentials():
+        assert "AWS_SECRET_ACCESS_KEY" not in variables()
+    assert "AWS_SECRET_ACCESS_KEY" in variables()
 
 
 def test_serve_is_asked_without_being_started():
