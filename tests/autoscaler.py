@@ -109,12 +109,28 @@ class AutoscalingCluster(contextlib.ExitStack):
     def processes(self):
         return psutil.Process(self._head.pid).children(recursive=True)
 
+    @contextlib.contextmanager
+    def paused(self):
+        """Suspends the autoscaler."""
+        (monitor,) = (each for each in self.processes() if "autoscaler/v2/monitor.py" in " ".join(_words(each)))
+        monitor.suspend()
+        try:
+            yield
+        finally:
+            monitor.resume()
+
     def kill_node(self, node):
         for process in self.processes():
-            if process.name() == "raylet" and any(node["node_id"] in word for word in process.cmdline()):
+            if f"--node_id={node['node_id']}" in _words(process):
                 process.kill()
 
     def _kill_all(self):
         for process in [*self.processes(), self._head]:
             with contextlib.suppress(psutil.NoSuchProcess):
                 process.kill()
+
+
+def _words(process):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return process.cmdline()
+    return []

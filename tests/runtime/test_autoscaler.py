@@ -2,9 +2,9 @@
 
 import json
 import os
-import re
 import subprocess
 import sys
+import threading
 import time
 
 import httpx
@@ -35,8 +35,19 @@ def submit(cluster, *words, status=0):
     return cli("submit", *words, "--address", cluster.dashboard, env=cluster.env, status=status).stderr
 
 
+def read_until(command, text):
+    """Returns what a command has said up to that text. It is killed if that takes five minutes."""
+    (watchdog := threading.Timer(300, command.kill)).start()
+    said = ""
+    while text not in said and (line := command.stderr.readline()):
+        said += line
+    watchdog.cancel()
+    assert text in said, said
+    return said
+
+
 def wait_until_released(cluster):
-    wait_for(lambda: time.sleep(1) or not cluster.workers(), seconds=180)
+    wait_for(lambda: time.sleep(1) or not cluster.workers(), seconds=90)
 
 
 @pytest.fixture(scope="class")
@@ -98,28 +109,30 @@ class TestWithoutGPUs:
                 (run,) = cluster.get("/api/train/v2/runs/v1")["train_runs"]
                 ranks = run["attempts"][0]["workers"]
                 assert run["name"] == "run" and len({rank["node_id"] for rank in ranks}) == 2
-                cluster.kill_node(cluster.workers()[0])
-                said = ""
-                while not re.search(r"(?s)on 1 of 2 workers.*Resuming after step", said):
-                    said += next(command.stderr)
+                with cluster.paused():  # as if the next node took minutes to boot
+                    cluster.kill_node(cluster.workers()[0])
+                    read_until(command, "on 1 of 2 workers")
+                read_until(command, "Resuming after step")
                 sizes = [
                     len(each["workers"]) for each in cluster.get("/api/train/v2/runs/v1")["train_runs"][0]["attempts"]
                 ]
-                assert sorted(sizes)[0] == 1 and sizes.count(2) == 2
+                assert 1 in sizes and sizes.count(2) == 2
             finally:
                 command.kill()
         assert "stopped after" in submit(cluster, "calibrate", f"model={LAB}/run", data, f"out={LAB}/rescued")
-        submit(cluster, "train", data, f"run={LAB}/whole", "train.epochs=1", "train.workers=2")
-        assert seaweed.client.exists("lab/ages/whole/report.html")
+        seaweed.client.rm("lab/ages/run", recursive=True)
+        submit(cluster, "train", data, f"run={LAB}/run", "train.epochs=1", "train.workers=2")
+        assert seaweed.client.exists("lab/ages/run/report.html")
+        wait_until_released(cluster)
 
     def test_predict_and_split_start_from_no_workers(self, cluster, data, seaweed):
-        submit(cluster, "predict", f"model={LAB}/whole", f"inputs={LAB}/images/GEI", f"out={LAB}/ages.parquet")
+        submit(cluster, "predict", f"model={LAB}/run", f"inputs={LAB}/images/GEI", f"out={LAB}/ages.parquet")
         assert pd.read_parquet("lab/ages/ages.parquet", filesystem=seaweed.client)["age"].notna().sum() == 600
         submit(cluster, "split", f"source={LAB}/data", f"out={LAB}/split", "split.seeds=20")
         assert seaweed.client.exists("lab/ages/split/summary.json")
 
     def test_a_node_that_comes_later_must_see_local_paths(self, cluster, data, seaweed, tmp_path):
-        wait_for(lambda: time.sleep(1) or not cluster.workers(), seconds=300)
+        wait_until_released(cluster)
         words = [
             *LDLAGE,
             "train",
@@ -139,9 +152,7 @@ class TestWithAGPU:
     def test_auto_brings_up_a_gpu_node(self, cluster, dataset, tmp_path):
         with start("train", dataset, tmp_path / "run", env=cluster.env) as command:
             try:
-                said = ""
-                while "1 worker" not in said:
-                    said += next(command.stderr)
+                said = read_until(command, "1 worker")
             finally:
                 command.kill()
         assert said.startswith("Using GPUs") and "1 worker, with a GPU" in said
