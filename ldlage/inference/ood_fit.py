@@ -44,9 +44,11 @@ def fit(network: nn.Module, pixels: np.ndarray, rows: pd.DataFrame, kind: Kind, 
     describe = PixelDescriber(*pixels.shape[1:3])
     described = describe.in_batches(pixels)
     logits, *features = forward.run(network, [pixels], fp16, with_features=kind == "photo")
+    # Every subject's first image comes before any second one, so that no fold is left without corrupted images.
+    chosen = np.argsort(rows.groupby("subject").cumcount().to_numpy(), kind="stable")[:MAX_CORRUPTED]
     rng, corrupted = np.random.default_rng(0), []
     for corrupt in CORRUPTIONS if features else ():
-        spoiled = corrupt(pixels[:MAX_CORRUPTED], rng)
+        spoiled = corrupt(pixels[chosen], rng)
         grid = forward.run(network, [spoiled], fp16, with_features=True)[2]
         corrupted.append(torch.cat([describe.in_batches(spoiled), grid], dim=1))
 
@@ -59,7 +61,7 @@ def fit(network: nn.Module, pixels: np.ndarray, rows: pd.DataFrame, kind: Kind, 
             scale = _scale(channels)
             whitening = _whitening((channels - channels.mean(0)) / scale, ridge=0.5) / scale[:, None]
             found |= {"channels_mean": channels.mean(0), "channels_whitening": whitening, "grid_mean": grid.mean(0)}
-            found["grid_directions"] = _discriminants(grid, [each[among[: len(each)]] for each in corrupted])
+            found["grid_directions"] = _discriminants(grid, [each[among[chosen]] for each in corrupted])
         return found
 
     subjects = pd.factorize(rows["subject"])[0]

@@ -118,7 +118,7 @@ def test_onnx_gives_a_photo_the_same_flag(model, photo_flag):
     assert np.array_equal(exported, flags(ood, network, pixels)) and 0 < exported.mean() < 1
 
 
-@pytest.mark.parametrize(("subjects", "each"), [(1, 2), (2, 1), (12, 1), (40, 10)])
+@pytest.mark.parametrize(("subjects", "each"), [(1, 2), (2, 1), (2, 201), (12, 1), (40, 10)])
 def test_the_limit_holds_for_new_subjects_however_few_there_were(subjects, each):
     network = networks.build("compact", SHAPE, 101)
     ood = fitted(network, subjects, each)
