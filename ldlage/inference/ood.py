@@ -63,8 +63,7 @@ class OODDetector(nn.Module):
     def __init__(self, describe: PixelDescriber, tensors: dict[str, Tensor]) -> None:
         super().__init__()
         self.describe, self.uses_features = describe, "grid_mean" in tensors
-        # A model of format 2 has no limits: it scaled its whitening so that the limit is a distance of 1 at every age.
-        for name, tensor in ({"limits": torch.zeros(1, len(SIZES))} | tensors).items():
+        for name, tensor in tensors.items():
             self.register_buffer(name, tensor)
 
     def forward(self, described: Tensor, logits: Tensor, *features: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ from ldlage.images.pixels import Preprocessing
 from ldlage.inference.card import FORMAT_VERSION, Architecture, ModelCard
 from ldlage.inference.ood import OODDetector, PixelDescriber
 from ldlage.inference.seen import Seen
-from ldlage.io import records, storage
+from ldlage.io import migrations, records, storage
 from ldlage.models import networks
 
 CARD, WEIGHTS, OOD, SEEN = "model.json", "weights.safetensors", "familiarity.safetensors", "seen.json"
@@ -41,6 +41,7 @@ def read_ood(url: str, card: ModelCard) -> OODDetector | None:
     if card.familiarity_sha256 is None:
         return None
     tensors = safetensors.torch.load(_verified(storage.join(url, OOD), card.familiarity_sha256))
+    tensors = migrations.ood_tensors(tensors, card.format_version)
     return OODDetector(PixelDescriber(card.preprocessing.height, card.preprocessing.width), tensors)
 
 

@@ -1,6 +1,7 @@
 """The JSON files that ldlage writes and reads again, and their format versions."""
 
 import json
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
@@ -22,13 +23,15 @@ def read_any(url: str) -> Any:
         raise UserError(f"{url} is damaged: {error}. Restore it from a copy.") from error
 
 
-def read(url: str, schema: type[Record], newest_version: int | None = None) -> Record:
+def read(
+    url: str, schema: type[Record], newest_version: int | None = None, migrate: Callable[[Any], Any] | None = None
+) -> Record:
     """Reads a JSON file of ours, and checks it against its schema and, if it has one, its format version."""
     stored = read_any(url)
     if newest_version is not None:
         check_version(stored, newest_version, url)
     try:
-        return schema.model_validate(stored)
+        return schema.model_validate(migrate(stored) if migrate else stored)
     except ValidationError as error:
         fault = error.errors()[0]
         raise UserError(f"{url} is damaged at {fault['loc']}: {fault['msg']}. Restore it from a copy.") from error

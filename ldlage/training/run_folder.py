@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from ldlage.config import Settings
 from ldlage.errors import UserError
-from ldlage.io import destination, lease, records, storage
+from ldlage.io import destination, lease, migrations, records, storage
 
 FORMAT_VERSION = 1
 SECTIONS = ("model", "loss", "train", "holdout", "report")
@@ -34,7 +34,7 @@ class Run(BaseModel):
     """What run.json holds."""
 
     format_version: int = FORMAT_VERSION
-    command: str = "train"
+    command: str
     data_fingerprint: str
     settings: dict[str, Any]
     options: RunOptions = RunOptions()
@@ -79,11 +79,10 @@ class Run(BaseModel):
 
 def read(folder: str) -> Run | None:
     file = storage.join(folder, "run.json")
-    return records.read(file, Run, FORMAT_VERSION) if storage.exists(file) else None
+    return records.read(file, Run, FORMAT_VERSION, migrations.run) if storage.exists(file) else None
 
 
-def differences(stored: dict[str, Any], now: dict[str, Any]) -> list[str]:
-    """Lists the flat settings whose change would give another model. One that `stored` lacks had its default then."""
-    then = Settings().flat(SWEEP_SECTIONS) | stored
+def differences(then: dict[str, Any], now: dict[str, Any]) -> list[str]:
+    """Lists the flat settings whose change would give another model."""
     changed = [key for key in now if key not in MAY_CHANGE and now[key] != then[key]]
     return [key if isinstance(now[key], dict) else f"{key}={then[key]} (now {now[key]})" for key in changed]
