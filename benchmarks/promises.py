@@ -31,9 +31,7 @@ flagged, found, groups = ~outputs.familiar, Estimates.of(outputs.logits, own), a
 rng, results = np.random.default_rng(0), []
 for _ in range(options.draws):
     drawn = rng.permutation(len(rows)) < options.subjects
-    calibration = Calibration.fit(
-        outputs.logits[drawn], ages[drawn], flagged[drawn], own.temperature, own.spread_weight
-    )
+    calibration = Calibration.fit(outputs.logits[drawn], ages[drawn], flagged[drawn], own.temperature)
     for level in filter(calibration.supports, LEVELS):
         covered = metrics.covers(metrics.given_interval(found, calibration, level, flagged), ages)
         for group, (name, promised) in enumerate(zip(GROUP_NAMES, calibration.promised(level), strict=True)):

@@ -13,13 +13,13 @@ from ldlage.training.samples import read_samples
 from ldlage.training.trainer import Trainer
 
 HELD_OUT = {"holdout.validation": None, "holdout.calibration": None}
-RUNS = {  # GEINet gets fewer epochs, to fit a CPU
+RUNS = {  # GEINet's held-out runs get fewer epochs, to fit a CPU
     "compact, default": (None, {}),
     "compact, demo": ("demo", {}),
     "compact, paper, held out": ("paper", {"model.name": "compact", **HELD_OUT}),
     "GEINet, default": (None, {"model.name": "geinet", "train.epochs": 15}),
     "GEINet, paper, held out": ("paper", {"train.epochs": 30, **HELD_OUT}),
-    "GEINet, paper, then calibrate": ("paper", {"train.epochs": 30}),
+    "GEINet, paper, then calibrate": ("paper", {}),
 }
 
 

@@ -19,7 +19,7 @@ GROUP_STARTS = (0, 13, 20, 40, 60)
 GROUP_NAMES = ("0-12", "13-19", "20-39", "40-59", "60+")
 DEFAULT_LEVEL = 0.9
 AGE_OFFSET = 5  # years: errors grow about in proportion to the age plus this
-SPREAD_WEIGHTS = (1, 2, 4, 8, 16)
+SPREAD_WEIGHT = 1.0  # more narrows a good network's intervals by 3%, and can double those of one whose spread is noise
 
 Array = Any  # of `xp`
 
@@ -51,14 +51,8 @@ def bin_scores(p: Array, age: Array, spread_weight: float | None, xp: ModuleType
     """
     if spread_weight is None:
         return abs(p.cumsum(1) - p / 2 - 0.5)
-    distance, spread = _distances(p, age, xp)
-    return distance / (1 + spread_weight * spread[:, None])
-
-
-def _distances(p: Array, age: Array, xp: ModuleType = np) -> tuple[Array, Array]:
-    """Returns each bin's distance from the estimate, and its mean under `p`, the spread. -> (N, K), (N,)."""
     distance = abs(xp.log((xp.arange(p.shape[1], dtype=xp.float64) + AGE_OFFSET) / (age[:, None] + AGE_OFFSET)))
-    return distance, (p * distance).sum(1)
+    return distance / (1 + spread_weight * (p * distance).sum(1)[:, None])
 
 
 def span(keep: Array, age: Array, xp: ModuleType = np) -> tuple[Array, Array]:
@@ -93,19 +87,17 @@ class Calibration(BaseModel):
     age_check: AgeCheck | None = None
 
     @classmethod
-    def fit(
-        cls, logits: np.ndarray, ages: np.ndarray, unfamiliar: np.ndarray, temperature: float, spread_weight: float
-    ) -> Self:
+    def fit(cls, logits: np.ndarray, ages: np.ndarray, unfamiliar: np.ndarray, temperature: float) -> Self:
         """Takes one row for each subject. `ages` and `unfamiliar` are (N,)."""
         log_p = log_softmax(logits, temperature)
-        scores = bin_scores(np.exp(log_p), mean_age(logits), spread_weight)[np.arange(len(ages)), age_bin(ages)]
+        scores = bin_scores(np.exp(log_p), mean_age(logits), SPREAD_WEIGHT)[np.arange(len(ages)), age_bin(ages)]
         scores = np.ceil(1e4 * scores) / 1e4  # in full, a score would be a fingerprint of its image
         members = [age_group(ages) == group for group in range(len(GROUP_STARTS))]
         return cls(
             temperature=temperature,
             scores=[sorted(scores[member & ~unfamiliar]) for member in members],
             flagged=[np.sum(member & unfamiliar) for member in members],
-            spread_weight=spread_weight,
+            spread_weight=SPREAD_WEIGHT,
             age_check=AgeCheck.fit(log_p, ages),
         )
 
@@ -184,18 +176,3 @@ def fit_temperature(logits: np.ndarray, ages: np.ndarray) -> float:
         return -log_softmax(logits, temperature)[np.arange(len(ages)), age_bin(ages)].mean()
 
     return float(minimize_scalar(nll, bounds=(0.25, 64), method="bounded").x)
-
-
-def fit_spread_weight(logits: np.ndarray, ages: np.ndarray, temperature: float) -> float:
-    """Finds how far a distribution's spread foretells its error, as the likeliest weight if errors are Laplace.
-
-    A prior favours the least: many networks' spreads are noise, and a few dozen subjects cannot tell.
-    """
-    distance, spread = _distances(np.exp(log_softmax(logits, temperature)), mean_age(logits))
-    errors = distance[np.arange(len(ages)), age_bin(ages)] + 1e-9
-
-    def cost(weight: float) -> float:
-        scale = 1 + weight * spread
-        return np.log(scale * np.mean(errors / scale)).sum() + np.log1p(weight)
-
-    return float(min(SPREAD_WEIGHTS, key=cost))

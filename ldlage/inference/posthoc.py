@@ -8,7 +8,7 @@ from torch import nn
 
 from ldlage.data.dataset import Dataset
 from ldlage.inference import forward, ood_fit
-from ldlage.inference.calibration import Calibration, fit_spread_weight, fit_temperature
+from ldlage.inference.calibration import Calibration, fit_temperature
 from ldlage.inference.ood import OODDetector
 from ldlage.inference.visits import visits
 from ldlage.splits import holdout
@@ -30,15 +30,13 @@ class PostHoc:
         single = together = None
         if len(subjects := rows["calibration"]):
             logits = forward.logits(network, data.pixels(rows["validation"]), fp16).numpy()
-            validation = logits, rows["validation"]["age"].to_numpy()
-            temperature = fit_temperature(*validation)
-            shape = temperature, fit_spread_weight(*validation, temperature)
+            temperature = fit_temperature(logits, rows["validation"]["age"].to_numpy())
             found = ood.outputs(network, data.pixels(subjects), fp16)
-            single = Calibration.fit(found.logits, subjects["age"].to_numpy(), ~found.familiar, *shape)
+            single = Calibration.fit(found.logits, subjects["age"].to_numpy(), ~found.familiar, temperature)
             several, groups, visit_ages = visits(held_out)
             if len(visit_ages) >= holdout.MIN_CALIBRATION:
                 pooled = ood.outputs(network, data.pixels(several), fp16).pooled(groups)
-                together = Calibration.fit(pooled.logits, visit_ages, ~pooled.familiar, *shape)
+                together = Calibration.fit(pooled.logits, visit_ages, ~pooled.familiar, temperature)
         return cls(single, together, ood)
 
     def card_fields(self) -> dict[str, Any]:

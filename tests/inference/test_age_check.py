@@ -47,7 +47,7 @@ def test_what_cannot_be_promised_is_refused():
 
 def test_an_unfamiliar_or_bad_input_never_passes():
     log_p, ages = people(np.random.default_rng(0), 300)
-    calibration, options = Calibration.fit(log_p, ages, np.zeros(300, bool), 1, 1), PredictOptions(at_least=18)
+    calibration, options = Calibration.fit(log_p, ages, np.zeros(300, bool), 1), PredictOptions(at_least=18)
     outputs = Outputs(log_p[[ages.argmax(), ages.argmax(), ages.argmin()]], np.array([False, True, False]))
     assert [answer.at_least for answer in options.predictions("abc", outputs, calibration)] == [True, False, False]
     assert options.failure("d", "unreadable").at_least is False

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from support import seeded
 
 from ldlage import UserError
-from ldlage.inference.calibration import Calibration, age_group, bin_scores, fit_spread_weight, fit_temperature
+from ldlage.inference.calibration import Calibration, age_group, bin_scores, fit_temperature
 from ldlage.inference.estimates import Estimates
 
 BINS = np.arange(101)
@@ -28,9 +28,8 @@ def noisy_tails(rng, count):
 
 
 def fit(validation, logits, ages, unfamiliar=None):
-    temperature = fit_temperature(*validation)
     unfamiliar = np.zeros(len(ages), bool) if unfamiliar is None else unfamiliar
-    return Calibration.fit(logits, ages, unfamiliar, temperature, fit_spread_weight(*validation, temperature))
+    return Calibration.fit(logits, ages, unfamiliar, fit_temperature(*validation))
 
 
 def interval(calibration, logits, level):
@@ -66,14 +65,6 @@ def test_a_sure_network_with_noisy_tails_gets_intervals_under_five_times_its_mae
     lower, upper = interval(fit(validation, *held_out), logits, 0.9)
     assert np.mean(upper - lower) < 5 * np.abs(Estimates.of(logits, None).age - ages).mean()
     assert np.mean((lower <= ages) & (ages < upper)) > 0.88
-
-
-def test_the_spread_counts_only_where_it_foretells_the_error():
-    rng = np.random.default_rng(0)
-    spreads = rng.uniform(1, 10, 1000)
-    logits = -0.5 * ((BINS - 50) / spreads[:, None]) ** 2
-    assert fit_spread_weight(logits, rng.normal(50, spreads), 1) == 16
-    assert fit_spread_weight(logits, rng.normal(50, 5, 1000), 1) == 1
 
 
 COUNTS = st.lists(st.sampled_from([0, 1, 3, 8, 9, 22, 125]), min_size=5, max_size=5)
