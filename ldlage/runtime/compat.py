@@ -127,6 +127,15 @@ def cancel_last_request(trainer: Any, folder: str) -> None:
     kv_put(key, trainer.train_run_context.run_id.encode())
 
 
+def recount_nodes() -> None:
+    """Shows Train the nodes that run now. It looks every 20 s, and would start an elastic run short of a new one."""
+    from ray.data._internal.cluster_autoscaler.default_autoscaling_coordinator import (
+        get_or_create_autoscaling_coordinator,
+    )
+
+    worker.get(get_or_create_autoscaling_coordinator().get_reserved_resources.remote("ldlage", recompute=True))
+
+
 @contextmanager
 def tune_without_credentials() -> Iterator[None]:
     """Keeps Tune from copying the driver's AWS keys into each trial's runtime environment, which the cluster stores."""

@@ -51,10 +51,10 @@ def fit(
     fewest = (
         min(settings.workers, settings.min_workers or math.ceil(settings.workers / 2)) if elastic else settings.workers
     )
-    if not trials:
-        capacity.wait_until_free([{name: n for name, n in bundle.items() if n}] * settings.workers)
     if capacity.autoscales:
         settle_on_this_node()
+    if not trials:
+        capacity.wait_until_free([{name: n for name, n in bundle.items() if n}] * settings.workers)
 
     queue = ray.remote(num_cpus=0, label_selector=this_node())(EventQueue).remote()
     max_bytes = max_image_bytes(settings, capacity.memory_each(sharing))
@@ -75,6 +75,8 @@ def fit(
         )
         compat.drop_idle_cleaner(trainer)
         compat.cancel_last_request(trainer, folder)
+        if fewest < settings.workers:
+            compat.recount_nodes()
 
         def wait_for_nodes() -> None:
             """Train itself would wait for ever, and in silence, after losing too many."""
