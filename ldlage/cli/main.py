@@ -7,7 +7,14 @@ from typing import Annotated
 import typer
 
 import ldlage
-from ldlage.cli import data_commands, serving_commands, stdout, training_commands
+from ldlage.cli import (
+    comparison_commands,
+    data_commands,
+    evaluation_commands,
+    serving_commands,
+    stdout,
+    training_commands,
+)
 from ldlage.runtime import environment
 
 app = typer.Typer(
@@ -18,7 +25,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for commands in (data_commands, training_commands, serving_commands):
+for commands in (data_commands, training_commands, evaluation_commands, comparison_commands, serving_commands):
     app.add_typer(commands.app)
 
 

@@ -1,4 +1,4 @@
-"""Commands that make and test models."""
+"""Commands that make models."""
 
 from typing import Annotated, Any
 
@@ -11,7 +11,6 @@ from ldlage.cli.options import (
     Candidates,
     Config,
     DatasetPath,
-    Level,
     ModelPath,
     OtherPeople,
     Words,
@@ -75,21 +74,6 @@ def tune(
 
 
 @app.command()
-def reproduce(
-    dataset: DatasetPath,
-    run: Annotated[str, Argument(help="A new folder, or an unfinished run to resume.")],
-    settings: Words = None,
-    config: Config = None,
-    address: Address = None,
-) -> None:
-    """Run the gait paper's experiments on your data. Settings change the paper's recipe."""
-    from ldlage.cli import output
-
-    output.print_methods(ldlage.reproduce(dataset, run, config=config, overrides=overrides(settings), address=address))
-    output.print_places(run, Report="report.html")
-
-
-@app.command()
 def calibrate(
     model: ModelPath,
     dataset: DatasetPath,
@@ -103,21 +87,3 @@ def calibrate(
     if metrics := ldlage.calibrate(model, dataset, out, other_people=other_people, overrides=overrides(settings)):
         output.print_metrics(metrics)
         output.print_places(out, Model="model", Report="report.html")
-
-
-@app.command()
-def evaluate(
-    model: ModelPath,
-    dataset: DatasetPath,
-    out: Annotated[str, Argument(help="A new folder.")],
-    settings: Words = None,
-    level: Level = 0.9,
-    all: Annotated[bool, Option("--all", help="Use the training side too.")] = False,
-    other_people: OtherPeople = False,
-) -> None:
-    """Test a model on subjects that it has not seen."""
-    from ldlage.cli import output
-
-    options: dict[str, Any] = {"level": level, "all": all, "other_people": other_people}
-    output.print_metrics(ldlage.evaluate(model, dataset, out, overrides=overrides(settings), **options))
-    output.print_places(out, Report="report.html")
