@@ -63,6 +63,7 @@ class TrainConfig(Section):
         "muon", description="`muon` is for hidden convolutions; Adam does the rest"
     )
     learning_rate: float = Field(3e-3, gt=0, description="The peak rate")
+    layer_decay: float = Field(1.0, gt=0, le=1, description="A timm layer's rate, over that of the layer after it")
     weight_decay: float = Field(0.05, ge=0, description="Decoupled, on weight matrices only")
     schedule: Literal["one-cycle", "constant"] = Field("one-cycle", description="How the rate moves")
     augment: bool = Field(True, description="Vary the images, in the ways that suit their kind")

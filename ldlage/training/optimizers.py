@@ -1,9 +1,12 @@
 """What turns gradients into new weights: Adam, with Muon for hidden convolutions unless the recipe says Adam."""
 
+from collections import defaultdict
+
 import torch
 from torch import Tensor, nn
 
 from ldlage.config import TrainConfig
+from ldlage.models.backbones import rate_scales
 
 WARM_UP = 0.1  # share of a one-cycle run in which the rate rises
 MUON_RATE = 7.0  # times the learning rate: an orthogonal update has far smaller entries than one of Adam's
@@ -17,12 +20,14 @@ class Optimizer:
         self._muon = {name: weights.pop(name) for name in hidden} if settings.optimizer == "muon" else {}
         self._momentum = {name: torch.zeros_like(weight) for name, weight in self._muon.items()}
         self._adam_weights = weights
-        groups = [
-            {"params": [w for w in weights.values() if w.ndim > 1], "weight_decay": settings.weight_decay},
-            {"params": [w for w in weights.values() if w.ndim == 1], "weight_decay": 0.0},
-        ]
-        self._rate = torch.zeros((), device=next(network.parameters()).device)
-        self._adam = torch.optim.AdamW(groups, self._rate, fused=True, capturable=self._rate.is_cuda)
+        self._scales = defaultdict(lambda: 1.0, rate_scales(network, settings.layer_decay))
+        device = next(network.parameters()).device
+        self._rates = {self._scales[weight]: torch.zeros((), device=device) for weight in network.parameters()}
+        alike = defaultdict(list)
+        for weight in weights.values():
+            alike[self._scales[weight], settings.weight_decay if weight.ndim > 1 else 0.0].append(weight)
+        groups = [{"params": some, "lr": self._rates[scale], "weight_decay": d} for (scale, d), some in alike.items()]
+        self._adam = torch.optim.AdamW(groups, fused=True, capturable=device.type == "cuda")
 
     def rate(self, step: int) -> float:
         """The learning rate at a step. One cycle rises in a line, and falls in a line to 0."""
@@ -32,19 +37,19 @@ class Optimizer:
         return self._settings.learning_rate * min(rising, falling, 1.0)
 
     def set_rate(self, step: int) -> None:
-        self._rate.fill_(self.rate(step))
+        for scale, rate in self._rates.items():
+            rate.fill_(scale * self.rate(step))
 
     @torch.no_grad()
     def update(self) -> None:
         """Takes one step. All that differs between steps is in tensors, so a CUDA graph can replay this."""
         self._adam.step()
-        rate = MUON_RATE * self._rate
-        kept = 1 - rate * self._settings.weight_decay
         for name, weight in self._muon.items():
             assert weight.grad is not None
+            rate = MUON_RATE * self._rates[self._scales[weight]]
             nesterov = weight.grad.lerp(self._momentum[name].lerp_(weight.grad, 0.1), 0.9).permute(0, 2, 3, 1)
             direction = orthogonalise(nesterov.flatten(1)).view(nesterov.shape).permute(0, 3, 1, 2)
-            weight.mul_(kept).addcmul_(direction, rate, value=-1)
+            weight.mul_(1 - rate * self._settings.weight_decay).addcmul_(direction, rate, value=-1)
 
     def state_dict(self) -> dict[str, Tensor]:
         adam = self._adam.state
