@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
 
 def subject_key(subject: str) -> str:
-    """What two spellings of one ID share: spreadsheets drop leading zeros, and people vary the letter case."""
+    """Reduces an ID to what its spellings share: spreadsheets drop leading zeros, and people vary the letter case."""
     key = unicodedata.normalize("NFKC", subject).casefold()
     return key.lstrip("0") or "0" if key.isdigit() else key
 
@@ -21,7 +21,7 @@ def isin(names: "pd.Series", known: Iterable[object]) -> "pd.Series":
 
 
 def shuffle_key(purpose: str, seed: int, name: str) -> bytes:
-    """Sorting by this shuffles."""
+    """Returns a key that sorts into a seeded random order."""
     return hashlib.blake2b(f"{purpose}:{seed}:{name}".encode(), digest_size=8).digest()
 
 

@@ -11,7 +11,7 @@ TIME_OF_DAY = r"[T ]\d{1,2}:\d\d.*$"
 
 
 def ages_between(born: pd.Series, taken: pd.Series, spelling: str | None, table: str) -> pd.Series:
-    """Decimal years, whole on a birthday. NaN where a date cannot be read."""
+    """Computes ages in decimal years, which are whole on a birthday, and NaN where a date cannot be read."""
     dates = _parse(pd.concat([born, taken]), spelling, table)
     start, end = dates.iloc[: len(born)], dates.iloc[len(born) :]
     if spelling and "%y" in spelling:  # which reads 55 as 2055
@@ -29,7 +29,7 @@ def comparable(dates: pd.Series) -> pd.Series:
 
 
 def _parse(texts: pd.Series, spelling: str | None, table: str) -> pd.Series:
-    """One spelling for the whole table: the one that reads the most dates. Year-first dates are always clear."""
+    """Parses a table's dates in the one spelling that reads most of them. Year-first dates are always clear."""
     bare = texts.str.replace(TIME_OF_DAY, "", regex=True).str.replace(r"[-./, 年月]+", "/", regex=True).str.strip("/日")
     year_first = pd.to_datetime(bare, format=SPELLINGS[0], errors="coerce")
     if spelling:

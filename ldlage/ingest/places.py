@@ -75,7 +75,7 @@ class _Reading:
     padded_alike: bool  # it spells IDs with the table's own leading zeros, which rarely happens by chance
 
     def beats(self, other: "_Reading", listed: int) -> bool:
-        """Numbered images in subjects' folders are usual, and the reverse is not, so that needs more evidence."""
+        """Whether this reading is clearly the better. Subjects' images in numbered folders need more evidence."""
         spelling = self.padded_alike - other.padded_alike
         explains_table = self.ids >= NEARLY_ALL * listed
         if self.place > other.place:

@@ -13,7 +13,7 @@ class Problem(NamedTuple):
 
 
 def in_order(problems: Iterable[Problem]) -> list[Problem]:
-    """Row 9 before row 10."""
+    """Sorts the problems, with row 9 before row 10."""
     return sorted(problems, key=lambda problem: re.sub(r"\d+", lambda digits: digits[0].zfill(12), problem.where))
 
 

@@ -10,7 +10,13 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 # What a run did before each of these settings existed. Today's defaults may come to differ.
-SETTINGS_AS_THEY_WERE = {"model.pretrained": True, "model.members": 1, "model.mirror": False, "loss.sigma_growth": 0.0, "train.layer_decay": 1.0}
+SETTINGS_AS_THEY_WERE = {
+    "model.pretrained": True,
+    "model.members": 1,
+    "model.mirror": False,
+    "loss.sigma_growth": 0.0,
+    "train.layer_decay": 1.0,
+}
 
 
 def run(stored: dict[str, Any]) -> dict[str, Any]:

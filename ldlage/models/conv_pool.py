@@ -74,7 +74,7 @@ def _outputs(patches: Tensor, filters: Tensor) -> tuple[Tensor, Tensor]:
 
 @torch.library.custom_op("ldlage::conv_pool", mutates_args=())
 def conv_pool(patches: Tensor, filters: Tensor) -> tuple[Tensor, Tensor]:
-    """The maxima (M, 96), and which filter gave each."""
+    """Returns the pooled maxima (M, 96), and which filter gave each."""
     out, winners = _outputs(patches, filters)
     forward_kernel[lambda tile: (triton.cdiv(len(out), tile["BM"]),)](
         patches.contiguous(), filters.contiguous(), out, winners, len(out)

@@ -103,7 +103,7 @@ def _output_to_log() -> Iterator[logging.Handler]:
 
 class _BucketHandler(pyarrow.fs.FSSpecHandler):
     def create_dir(self, path: str, recursive: bool) -> None:
-        """A bucket needs no folders. s3fs would try to create the bucket itself, if a policy hides its root."""
+        """Does nothing, since a bucket needs no folders. s3fs would try to create a bucket whose root is hidden."""
 
 
 @contextmanager

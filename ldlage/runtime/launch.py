@@ -11,7 +11,7 @@ MapTables = Callable[[Callable[["pa.Table"], "pa.Table"], Sequence["pa.Table"]],
 
 
 def without_ray(small: bool, address: str | None) -> bool:
-    """A small job runs in this process, since it ends before Ray's workers would start, unless it names a cluster."""
+    """Whether to stay in this process: a small job that names no cluster ends before Ray's workers would start."""
     return small and not address
 
 

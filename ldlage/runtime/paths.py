@@ -51,7 +51,7 @@ class SharedPaths:
 
 @contextmanager
 def shared_paths(reads: Sequence[str], writes: Sequence[str]) -> Iterator[SharedPaths]:
-    """An input is its own witness. An output gets a marker nearby, for as long as the command runs."""
+    """Gives each local path a file that nodes can look for: an input itself, or a marker near an output."""
     inputs = {url: file for url in reads if storage.is_local(file := file_of(url)) and os.path.exists(file)}
     markers = {url: _marker_near(url) for url in writes if storage.is_local(url)}
     if not _other_nodes() and not compat.has_autoscaler():

@@ -68,7 +68,7 @@ class Capacity:
         return int(min((node.get("CPU", 0) // node["GPU"] for node in self.nodes), default=0))
 
     def cpus_each(self, workers: int) -> int:
-        """The CPUs for each of so many workers: those beside a GPU, or else the largest equal share."""
+        """Counts the CPUs for each of so many workers: those beside a GPU, or else the largest equal share."""
         if self.on_gpu:
             return min(MAX_CPUS_PER_GPU, self.cpus_per_gpu)
         cpus = [int(node["CPU"]) for node in self.nodes]
@@ -77,7 +77,7 @@ class Capacity:
         )
 
     def memory_each(self, workers: int) -> float:
-        """The bytes of memory for each of so many workers, on the node that has least to spare."""
+        """Returns the bytes of memory for each of so many workers, on the node that has least to spare."""
         each = 1 if self.on_gpu else self.cpus_each(workers)
         return min((node["memory"] / min(workers, node[self.unit] // each or 1) for node in self.nodes), default=0)
 
@@ -162,7 +162,7 @@ def _torch_has_cuda() -> bool:
 
 
 def _can_ever_have(capacity: Capacity, count: int) -> bool:
-    """The autoscaler also calls a group infeasible when other jobs are in its way, so it is asked only for the rest."""
+    """Whether the cluster can grow to so many. Other jobs' share is left out, or it would make the group infeasible."""
     if capacity.units >= count or not capacity.autoscales:
         return capacity.units >= count
     taken = _taken(capacity.unit)

@@ -35,7 +35,7 @@ class Arguments(BaseModel):
 
 
 def reservation(gpu: bool) -> dict[str, float]:
-    """A replica reserves half of what it uses, so that an update has room to start the new ones beside the old."""
+    """Reserves half of what a replica uses, so that an update has room to start the new ones beside the old."""
     return {"GPU": 0.5} if gpu else {"CPU": 1}
 
 

@@ -79,7 +79,7 @@ def fit(
             compat.recount_nodes()
 
         def wait_for_nodes() -> None:
-            """Train itself would wait for ever, and in silence, after losing too many."""
+            """Waits within a limit after too many nodes are lost. Train itself would wait for ever, in silence."""
             if not trials and capacity.units < fewest:
                 what = f"{console.plural(fewest, capacity.unit)} to go on with"
                 capacity.wait_for(lambda: capacity.units >= fewest, what)

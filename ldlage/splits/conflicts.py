@@ -16,7 +16,7 @@ class Conflict:
 
 
 def settle(subjects: pd.Series, values: pd.Series, column: str) -> tuple[pd.Series, list[Conflict]]:
-    """Each row's value by RULE, and the conflicts. An empty cell says nothing."""
+    """Returns each row's value by RULE, and the conflicts. An empty cell says nothing."""
     votes = pd.DataFrame({"subject": subjects, "value": values})[values != ""].value_counts().reset_index()
     votes = votes.sort_values(["subject", "count", "value"], ascending=[True, False, True])
     conflicts = [

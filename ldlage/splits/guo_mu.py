@@ -9,7 +9,7 @@ from ldlage.splits.quotas import S1, S2, R
 
 
 def deal_images(rows: pd.DataFrame, ratios: Mapping[str, int] | None, seed: int) -> np.ndarray:
-    """Each row's subset. Strata with the same ratio get the same number of images of each whole age, on both sides."""
+    """Gives each row a subset. Strata of one ratio get equally many images of each whole age, on both sides."""
     rng, years = np.random.default_rng(seed), rows["age"].astype(int)
     pairs = pd.crosstab(years, rows["stratum"]) // 2
     if ratios:

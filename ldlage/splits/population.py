@@ -95,7 +95,7 @@ class Population:
         return Pool.of(rows["unit"].to_numpy(), rows["age"].to_numpy(), members, [*ratios.values()] if ratios else None)
 
     def _settle_births(self, table: str, date_format: str | None) -> None:
-        """A row with an overruled date of birth gets its age anew, where its dates can be read."""
+        """Recomputes the age of a row whose date of birth was overruled, where its dates can be read."""
         if "birth" not in self.rows:
             return
         stated = dates.comparable(self.rows["birth"])

@@ -15,7 +15,7 @@ Deal = tuple[np.ndarray, np.ndarray]  # the subjects in S1, and those in S2
 
 
 def deal(sizes: np.ndarray, quota: int, rng: np.random.Generator) -> Deal | None:
-    """A random one, or None if many tries find no exact deal."""
+    """Deals the subjects at random into exact quotas, or returns None if many tries fail."""
     total = int(sizes.sum())
     # Of S1, S2 and R, the largest takes what is left, since the last subjects cannot be chosen.
     images = min(quota, total - 2 * quota)
@@ -30,19 +30,19 @@ def deal(sizes: np.ndarray, quota: int, rng: np.random.Generator) -> Deal | None
 
 
 def redeal(sizes: np.ndarray, known: Deal, rng: np.random.Generator) -> Deal:
-    """Another exact deal from a known one: subjects of equal size change places at random."""
+    """Makes another exact deal from a known one: subjects of equal size change places at random."""
     stand_in = np.empty(len(sizes), int)
     stand_in[np.argsort(sizes, kind="stable")] = np.lexsort((rng.random(len(sizes)), sizes))
     return stand_in[known[0]], stand_in[known[1]]
 
 
 def most_possible(strata: Sequence[np.ndarray], ratios: Sequence[int]) -> int:
-    """The largest unit if subjects could be divided: a stratum gives ratio * unit images to each of S1 and S2."""
+    """Finds the largest unit if subjects could be divided. A stratum gives S1 and S2 ratio * unit images each."""
     return min(int(sizes.sum()) // (2 * ratio) for sizes, ratio in zip(strata, ratios, strict=True))
 
 
 def largest_deal(strata: Sequence[np.ndarray], ratios: Sequence[int]) -> list[Deal]:
-    """An exact deal for each stratum, at the largest unit that whole subjects allow. At worst, all are in R."""
+    """Deals each stratum exactly, at the largest unit that whole subjects allow. At worst, all are in R."""
     rng, sums = np.random.default_rng(0), [_all_sums(sizes) for sizes in strata]
     for unit in range(most_possible(strata, ratios), 0, -1):
         quotas = [ratio * unit for ratio in ratios]
@@ -59,7 +59,7 @@ def _may_fit(sizes: np.ndarray, quota: int, sums: int) -> bool:
 
 
 def _all_sums(sizes: np.ndarray) -> int:
-    """Bit n is set if some subjects have n images together."""
+    """Returns a bit set, in which bit n is set if some subjects have n images together."""
     sums = 1
     for size, count in zip(*(values.tolist() for values in np.unique(sizes, return_counts=True)), strict=True):
         lot = 1

@@ -74,7 +74,7 @@ def refine(pool: Pool, subsets: np.ndarray, seed: int) -> np.ndarray:
 
 
 def _swaps(one: np.ndarray, two: np.ndarray, gaps: list[Gap], finest: float) -> tuple[list[int], list[int]]:
-    """The best swap again and again, while one helps, applied to the gaps. Rows are subjects' cumulative counts."""
+    """Applies the best swap to the gaps for as long as one helps. Rows are subjects' cumulative counts."""
     leaving: list[int] = []
     entering: list[int] = []
     weights = [gap.weights(finest) for gap in gaps]

@@ -45,7 +45,7 @@ class Pool:
         return sum(quota for _, quota in self._strata)
 
     def deal(self, seed: int) -> np.ndarray:
-        """Each subject's subset."""
+        """Gives each subject a subset."""
         rng, subsets = np.random.default_rng(seed), np.full(len(self.sizes), R, np.int8)
         for stratum, known, (sizes, quota) in zip(self.members, self.known_deals, self._strata, strict=True):
             one, two = quotas.deal(sizes, quota, rng) or quotas.redeal(sizes, known, rng)

@@ -33,7 +33,7 @@ def likeness(rows: pd.DataFrame) -> dict[str, Any]:
 
 
 def ages(rows: pd.DataFrame) -> dict[str, dict[str, float]]:
-    """The paper's Table 5."""
+    """Summarises the ages of each subset, as the paper's Table 5 does."""
     names = {"min": "min", "25%": "q1", "50%": "median", "75%": "q3", "max": "max", "mean": "mean", "std": "sd"}
     sets = {"S1": rows[rows["subset"] == "S1"], "S2": rows[rows["subset"] == "S2"], "W": rows}
     return {name: some["age"].describe()[list(names)].rename(names).round(6).to_dict() for name, some in sets.items()}

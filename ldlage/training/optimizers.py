@@ -30,7 +30,7 @@ class Optimizer:
         self._adam = torch.optim.AdamW(groups, fused=True, capturable=device.type == "cuda")
 
     def rate(self, step: int) -> float:
-        """The learning rate at a step. One cycle rises in a line, and falls in a line to 0."""
+        """Returns the learning rate at a step. One cycle rises in a line, and falls in a line to 0."""
         if self._settings.schedule == "constant":
             return self._settings.learning_rate
         rising, falling = (step + 1) / (WARM_UP * self._steps), (1 - step / self._steps) / (1 - WARM_UP)
@@ -68,7 +68,7 @@ class Optimizer:
 
 
 def orthogonalise(matrix: Tensor) -> Tensor:
-    """Muon (Jordan et al., 2024): Newton-Schulz steps bring a wide matrix's singular values near 1.
+    """Brings a wide matrix's singular values near 1 by Newton-Schulz steps, as in Muon (Jordan et al., 2024).
 
     torch.optim.Muon takes no convolutions, and works in bf16, which most CPUs only emulate.
     """
