@@ -11,6 +11,9 @@ from ldlage.errors import UserError
 
 Overrides = Mapping[str, Any]
 Side = Annotated[int, Field(ge=32, le=1024)]
+NETWORK_NAMES = ("compact", "geinet", "densenet", "multi-task", "multi-stage")
+LOSS_NAMES = ("ldl", "regression", "cross-entropy", "coral", "corn", "mean-variance")
+LDL_KEYS = ("loss.sigma", "loss.sigma_growth", "loss.kl_weight", "loss.mae_weight")  # no other loss has a use for them
 
 
 class Section(BaseModel):
@@ -29,7 +32,7 @@ class DataConfig(Section):
 
 
 class ModelConfig(Section):
-    name: str = Field("compact", description="The network: `compact`, `geinet`, or such as `timm/densenet121`")
+    name: str = Field("compact", description="The network, such as `geinet`, `densenet` or `timm/resnet18`")
     pretrained: bool = Field(True, description="A timm network starts from its published weights")
     members: int = Field(1, ge=1, le=32, description="Networks in an ensemble, each with its own seed")
     mirror: bool = Field(False, description="For photos: also predict on the mirror image, and average")
@@ -38,16 +41,32 @@ class ModelConfig(Section):
     @field_validator("name")
     @classmethod
     def is_a_network(cls, name: str) -> str:
-        if not re.fullmatch(r"compact|geinet|timm/[\w.-]+", name):
-            raise ValueError("the networks are compact, geinet or timm/ and a name of timm's")
+        if name not in NETWORK_NAMES and not re.fullmatch(r"timm/[\w.-]+", name):
+            raise ValueError(f"the networks are {', '.join(NETWORK_NAMES)}, or timm/ and a name of timm's")
         return name
 
 
 class LossConfig(Section):
+    name: str = Field("ldl", description="The loss, such as `regression` or `corn`; the other keys are for `ldl`")
     sigma: float = Field(2.0, ge=0.01, description="Spread of the label distribution, in years (Eq. 4)")
     sigma_growth: float = Field(0, ge=0, le=2, description="g: at age y, sigma is times ((y + 1) / 31) ^ g")
     kl_weight: float = Field(1.0, ge=0, description="Weight of the KL term (Eq. 8)")
     mae_weight: float = Field(0.2, ge=0, description="Weight of the MAE term (Eq. 8)")
+
+    @field_validator("name")
+    @classmethod
+    def is_a_loss(cls, name: str) -> str:
+        if name not in LOSS_NAMES:
+            raise ValueError(f"the losses are {', '.join(LOSS_NAMES)}")
+        return name
+
+    @model_validator(mode="before")
+    @classmethod
+    def forgets_what_it_ignores(cls, given: Any) -> Any:
+        """Another loss, laid over a recipe for `ldl`, keeps none of that recipe's values."""
+        if isinstance(given, Mapping) and given.get("name", "ldl") != "ldl":
+            return {key: value for key, value in given.items() if f"loss.{key}" not in LDL_KEYS}
+        return given
 
     @model_validator(mode="after")
     def has_a_term(self) -> Self:
@@ -126,6 +145,7 @@ class ServeConfig(Section):
 
 class ReportConfig(Section):
     images: bool = Field(False, description="Show subjects' images and IDs; synthetic ones are always shown")
+    mlflow: str | None = Field(None, description="An MLflow tracking URI to log runs to; needs the `mlflow` extra")
 
 
 class Settings(Section):

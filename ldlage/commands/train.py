@@ -129,6 +129,7 @@ def finish(plan: ModelPlan, capacity: resources.Capacity | None) -> dict[str, An
 def _describe(plan: ModelPlan, folds: int) -> None:
     settings, rows = plan.settings, plan.rows
     what = f"Fine-tuning {plan.parent.card.id}" if plan.parent else f"Training {settings.model.name}"
+    what += "" if settings.loss.name == "ldl" else f" with {settings.loss.name}"
     length = f"{plural(settings.train.epochs, 'epoch')}, in batches of {plan.spec.batch_plan.batch_size}"
     console.info(f"{what} on {plan.data.count(rows['train'])} for {length}")
     roles = [role for role in ("validation", "calibration") if len(rows[role])]

@@ -7,7 +7,7 @@ from typing import Any
 
 from ldlage import console
 from ldlage.commands.train import finish, fit
-from ldlage.config import Overrides
+from ldlage.config import LDL_KEYS, Overrides
 from ldlage.console import plural
 from ldlage.data.dataset import Dataset
 from ldlage.errors import UserError
@@ -43,7 +43,7 @@ def tune(
     """
     data, folder = Dataset.open(dataset), storage.to_url(run)
     folds = plan_folds(data, split, candidates, allow_leakage=False, folds=None)
-    space = Space.of(recipes_for(config, data), overrides)
+    space = _without_unused(Space.of(recipes_for(config, data), overrides))
     rows = folds[0].rows(space.base.holdout)
     space = replace(space, base=with_enough_epochs(space.base, len(rows["train"]), folder))
     variants = space.extremes()
@@ -78,6 +78,20 @@ def tune(
             storage.write(storage.join(folder, "report.html"), sweep_page.render(sweep, summary).encode())
             records.write(storage.join(folder, "metrics.json"), summary)
     return summary
+
+
+def _without_unused(space: Space) -> Space:
+    """Takes the settings of `ldl` out of a sweep in which no trial has that loss."""
+    listed = space.base.tune.space or {}
+    unused = [key for key in listed if key in LDL_KEYS]
+    if not unused or "ldl" in listed.get("loss.name", [space.base.loss.name]):
+        return space
+    reason = f"only loss.name=ldl has a use for {', '.join(unused)}"
+    if not (dimensions := {key: each for key, each in space.dimensions.items() if key not in unused}):
+        raise UserError(f"There is nothing to search: {reason}.")
+    console.info(f"Searching fewer settings: {reason}.")
+    base = space.base.changed({"tune.space": {key: spec for key, spec in listed.items() if key not in unused}})
+    return replace(space, base=base, dimensions=dimensions)
 
 
 def _finish_winner(

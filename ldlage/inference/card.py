@@ -22,6 +22,7 @@ class Architecture(BaseModel):
     bins: int
     members: int = 1
     mirror: bool = False
+    loss: str = "ldl"  # which says what the network's outputs mean
 
 
 class Epoch(BaseModel):

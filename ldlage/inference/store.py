@@ -12,7 +12,7 @@ from ldlage.inference.card import FORMAT_VERSION, Architecture, ModelCard
 from ldlage.inference.ood import OODDetector, PixelDescriber
 from ldlage.inference.seen import Seen
 from ldlage.io import migrations, records, storage
-from ldlage.models import networks
+from ldlage.models import estimator, networks
 
 CARD, WEIGHTS, OOD, SEEN = "model.json", "weights.safetensors", "familiarity.safetensors", "seen.json"
 
@@ -51,7 +51,8 @@ def read_seen(url: str) -> Seen | None:
 
 
 def restore(architecture: Architecture, images: Preprocessing, weights: bytes, device: str | None) -> nn.Module:
-    members = [networks.build(architecture.name, images.shape, architecture.bins) for _ in range(architecture.members)]
+    name, loss, bins = architecture.name, architecture.loss, architecture.bins
+    members = [estimator.build(name, loss, images.shape, bins) for _ in range(architecture.members)]
     (members[0] if len(members) == 1 else nn.ModuleList(members)).load_state_dict(safetensors.torch.load(weights))
     network = networks.Average(members, architecture.mirror) if members[1:] or architecture.mirror else members[0]
     return network.eval().to(torch_device(device))

@@ -14,6 +14,7 @@ SETTINGS_AS_THEY_WERE = {
     "model.pretrained": True,
     "model.members": 1,
     "model.mirror": False,
+    "loss.name": "ldl",
     "loss.sigma_growth": 0.0,
     "train.layer_decay": 1.0,
 }

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import yaml
 
-from ldlage.config import Overrides, Settings, flatten, require_known
+from ldlage.config import LDL_KEYS, Overrides, Settings, flatten, require_known
 from ldlage.errors import UserError
 from ldlage.io import storage
 
@@ -25,13 +25,25 @@ def load_settings(config: Recipes, overrides: Overrides | None, sections: Collec
     """
     values: dict[str, Any] = {}
     for name in recipe_names(config):
-        values |= (recipe := flatten(read_named("configs", name)))
-        require_known(recipe, f" in {name}")
+        require_known(recipe := flatten(read_named("configs", name)), f" in {name}")
+        values = _laid_over(values, recipe)
     require_known(changes := flatten(overrides or {}))
     for key in changes:
         if key.partition(".")[0] not in sections and key not in sections:
             raise UserError(f"{key} has no effect on this command, which takes {', '.join(sections)} settings.")
-    return Settings.from_flat(values | changes)
+    settings = Settings.from_flat(values := _laid_over(values, changes))
+    if settings.loss.name != "ldl":
+        defaults = Settings().flat(["loss"])  # which a run's config.yaml spells out
+        for key in (key for key in LDL_KEYS if key in values):
+            if key in changes or Settings.from_flat({key: values[key]}).flat(["loss"]) != defaults:
+                raise UserError(f"{key} is a setting of loss.name=ldl, and {settings.loss.name} has no use for it.")
+    return settings
+
+
+def _laid_over(values: dict[str, Any], layer: dict[str, Any]) -> dict[str, Any]:
+    """A layer that chooses another loss than `ldl` also undoes what earlier layers set for `ldl`."""
+    undone = LDL_KEYS if layer.get("loss.name", "ldl") != "ldl" else ()
+    return {key: value for key, value in values.items() if key not in undone} | layer
 
 
 def recipe_names(config: Recipes) -> list[storage.PathLike]:

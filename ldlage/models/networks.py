@@ -1,4 +1,4 @@
-"""The networks. Each maps images (N, C, H, W), from 0 to 1, to logits (N, K), one for each age."""
+"""The networks. Each maps images (N, C, H, W), from 0 to 1, to (N, K) outputs: under `ldl`, a logit for each age."""
 
 import itertools
 import math
@@ -76,6 +76,45 @@ class Compact(nn.Module):
         return self.head(maps[-1].mean((2, 3))), maps
 
 
+class DenseLayer(nn.Module):
+    """Adds `growth` channels, made from all before them through a bottleneck."""
+
+    def __init__(self, channels: int, growth: int) -> None:
+        super().__init__()
+        self.new = nn.Sequential(_activated(channels, 4 * growth, 1), _activated(4 * growth, growth, 3))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.cat([x, self.new(x)], dim=1)
+
+
+class DenseNet(nn.Module):
+    """A small DenseNet-BC (Huang et al.): three dense blocks, with the channels and the sides halved between them."""
+
+    LAYERS, GROWTH = (4, 6, 8), 12
+
+    def __init__(self, shape: Shape, bins: int) -> None:
+        super().__init__()
+        channels, self.blocks = 2 * self.GROWTH, nn.ModuleList()
+        entry = _downsample(shape[2], channels, kernel=8, stride=4)
+        for count in self.LAYERS:
+            if self.blocks:
+                entry = nn.Sequential(_activated(channels, channels // 2, 1), nn.AvgPool2d(2))
+                channels //= 2
+            layers = (DenseLayer(channels + n * self.GROWTH, self.GROWTH) for n in range(count))
+            self.blocks.append(nn.Sequential(entry, *layers))
+            channels += count * self.GROWTH
+        self.norm, self.head = nn.BatchNorm2d(channels), nn.Linear(channels, bins)
+        start_smooth(self.head)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.with_maps(x)[0]
+
+    def with_maps(self, x: Tensor) -> tuple[Tensor, list[Tensor]]:
+        maps = [x := block(x) for block in self.blocks]
+        maps[-1] = self.norm(x).relu()
+        return self.head(maps[-1].mean((2, 3))), maps
+
+
 def start_smooth(head: nn.Linear) -> None:
     """Starts each feature as a random, slow wave over the ages.
 
@@ -91,6 +130,11 @@ def start_smooth(head: nn.Linear) -> None:
 def _downsample(inputs: int, outputs: int, kernel: int, stride: int) -> nn.Sequential:
     conv = nn.Conv2d(inputs, outputs, kernel, stride, padding=(kernel - stride + 1) // 2, bias=False)
     return nn.Sequential(conv, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
+
+
+def _activated(inputs: int, outputs: int, kernel: int) -> nn.Sequential:
+    conv = nn.Conv2d(inputs, outputs, kernel, padding=kernel // 2, bias=False)
+    return nn.Sequential(nn.BatchNorm2d(inputs), nn.ReLU(inplace=True), conv)
 
 
 class Average(nn.Module):
@@ -112,7 +156,7 @@ class Average(nn.Module):
         return each.logsumexp(0) - math.log(len(each)), maps
 
 
-NETWORKS = {"compact": Compact, "geinet": GEINet}
+NETWORKS = {"compact": Compact, "geinet": GEINet, "densenet": DenseNet}
 
 
 def check(name: str) -> None:

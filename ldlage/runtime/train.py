@@ -29,7 +29,7 @@ from ldlage.runtime.events import EventQueue
 from ldlage.runtime.paths import SharedPaths, this_node
 from ldlage.runtime.resources import Capacity
 from ldlage.training.dataloader import BatchPlan, max_image_bytes, open_shard
-from ldlage.training.samples import LOCATION, read_samples
+from ldlage.training.samples import LOCATION, READ_COLUMNS, read_samples
 from ldlage.training.stream import ShardStream
 from ldlage.training.trainer import NO_MEMORY, Event, Trainer, TrainSpec
 
@@ -58,7 +58,7 @@ def fit(
 
     queue = ray.remote(num_cpus=0, label_selector=this_node())(EventQueue).remote()
     max_bytes = max_image_bytes(settings, capacity.memory_each(sharing))
-    training, validation = rows["train"][LOCATION], rows["validation"][LOCATION]
+    training, validation = rows["train"].filter(READ_COLUMNS), rows["validation"][LOCATION]
     worker = TrainWorker(spec, data, training, validation, bundle["CPU"], max_bytes, capacity.paths, queue)
     tracking = {"RAY_TRAIN_ENABLE_STATE_TRACKING": "1"} if compat.has_dashboard() else {}  # for its Train page
     with cluster.run_storage(folder) as where, environment.variables(tracking):

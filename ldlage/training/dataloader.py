@@ -12,7 +12,7 @@ from ldlage.config import TrainConfig
 from ldlage.data.dataset import Dataset
 from ldlage.errors import UserError
 from ldlage.training.augment import DRAWS
-from ldlage.training.samples import LOCATION, Map, Samples, read_samples
+from ldlage.training.samples import READ_COLUMNS, Map, Samples, read_samples
 from ldlage.training.step import Batch
 from ldlage.training.stream import ShardStream
 
@@ -65,7 +65,7 @@ def open_shard(data: Dataset, rows: pd.DataFrame, max_bytes: float, map_shards: 
     """Reads a worker's rows at once if they fit in `max_bytes`, and otherwise streams them."""
     if data.size_of(rows) <= max_bytes:
         return read_samples(data, rows, map_shards)
-    shards = [part for _, part in rows[LOCATION].groupby("shard")]
+    shards = [part for _, part in rows.filter(READ_COLUMNS).groupby("shard")]
 
     def load(numbers: Sequence[int]) -> Samples:
         return read_samples(data, pd.concat(shards[number] for number in numbers), map_shards)
@@ -87,6 +87,7 @@ def batches(
             order = torch.from_numpy(rng.permutation(len(shard.ages))[: shape[0] * shape[1]]).to(shard.ages.device)
             picks = map(shard.take, order.view(shape)[skip:])
         draws = torch.from_numpy(2 * rng.random((*shape, DRAWS), np.float32) - 1).to(device)
-        for numbers, (pixels, ages) in zip(draws[skip:], picks, strict=False):
-            yield Batch(pixels.to(device), ages.to(device), numbers)
+        for numbers, picked in zip(draws[skip:], picks, strict=False):
+            pixels, ages, genders = picked.to(device)
+            yield Batch(pixels, ages, numbers, genders)
         epoch, skip = epoch + 1, 0

@@ -7,7 +7,7 @@ import safetensors.torch
 from torch import Tensor
 
 from ldlage import console
-from ldlage.config import Settings
+from ldlage.config import ModelConfig, Settings
 from ldlage.data.dataset import Dataset
 from ldlage.errors import UserError
 from ldlage.inference import store
@@ -16,6 +16,7 @@ from ldlage.inference.posthoc import Roles
 from ldlage.inference.predictor import load
 from ldlage.inference.seen import Seen
 from ldlage.io import storage
+from ldlage.models import estimator
 from ldlage.splits.holdout import MIN_CALIBRATION, REPEATS
 
 
@@ -33,8 +34,15 @@ class ParentModel:
         return cls(model.url, model.card, model.seen(), other_people)
 
     def apply(self, settings: Settings) -> Settings:
-        """Gives the run's settings the parent's architecture."""
-        own: dict[str, Any] = self.card.architecture.model_dump()
+        """Gives the run's settings the parent's architecture and, unless they name another that fits, its loss."""
+        loss = self.card.architecture.loss
+        if "name" not in settings.loss.model_fields_set:
+            settings = settings.changed({"loss.name": loss})
+        elif loss != settings.loss.name and not all(map(estimator.takes_logits, (loss, settings.loss.name))):
+            raise UserError(
+                f"The outputs of {self.url} are for {loss}, and do not suit loss.name={settings.loss.name}."
+            )
+        own: dict[str, Any] = self.card.architecture.model_dump(include=set(ModelConfig.model_fields))
         for name in settings.model.model_fields_set & own.keys():
             if getattr(settings.model, name) != own[name]:
                 raise UserError(f"model.{name} comes from {self.url}, where it is {own[name]}. Leave it out.")

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+import pandas as pd
 
 from ldlage.config import Settings
 from ldlage.data.dataset import Dataset, digest
@@ -18,12 +19,13 @@ from ldlage.inference.posthoc import PostHoc, Roles, used
 from ldlage.inference.seen import Seen
 from ldlage.io import storage
 from ldlage.io.recipes import Recipes, recipe_names
-from ldlage.models import networks
+from ldlage.models import estimator, networks
 from ldlage.splits.folds import Fold
 from ldlage.training import run_folder
 from ldlage.training.checkpoints import Checkpoint, CheckpointStore, serialise
 from ldlage.training.dataloader import BatchPlan
 from ldlage.training.finetune import ParentModel, member_weights
+from ldlage.training.samples import GENDERS
 from ldlage.training.trainer import TrainSpec
 
 MIN_STEPS = 100  # and no more: on a few hundred images, many more steps only learn them by heart
@@ -87,7 +89,7 @@ class ModelPlan:
         chosen = [checkpoint.chosen(settings.train.epochs, subjects["validation"]) for checkpoint in checkpoints]
         named = {f"{n}.{name}": tensor for n, (_, member) in enumerate(chosen) for name, tensor in member.items()}
         weights = serialise(named if len(chosen) > 1 else chosen[0][1])
-        architecture = Architecture(**settings.model.model_dump() | {"members": len(chosen)})
+        architecture = Architecture(**settings.model.model_dump() | {"members": len(chosen)}, loss=settings.loss.name)
         network = store.restore(architecture, manifest.preprocessing, weights, self.device)
         posthoc = PostHoc.fit(network, self.data, rows, settings.train.tuned)
         card = ModelCard(
@@ -123,9 +125,22 @@ def train_spec(data: Dataset, rows: Roles, settings: Settings, folder: str) -> T
         raise UserError(f"{data.url} has ages up to {oldest:g}. Set model.bins={math.ceil(oldest) + 1} or more.")
     if settings.model.mirror and data.manifest.preprocessing.kind == "gei":
         raise UserError("model.mirror is for photos: every GEI faces the same way.")
-    networks.check(settings.model.name)
+    if settings.model.name in estimator.WITH_GENDER:
+        _require_genders(data, rows["train"], settings.model.name)
+    else:
+        networks.check(settings.model.name)
     plan = BatchPlan.of(len(rows["train"]), settings.train.batch_size, settings.train.workers)
     return TrainSpec(settings, data.manifest.preprocessing, plan, CheckpointStore(storage.join(folder, "checkpoints")))
+
+
+def _require_genders(data: Dataset, rows: pd.DataFrame, network: str) -> None:
+    found = sorted(set(rows.get("gender", ())) - {""})
+    if not GENDERS.keys() <= set(found):
+        has = f"only the genders {', '.join(found[:5])}" if found else "no genders"
+        raise UserError(
+            f"model.name={network} also trains on gender, and the training images of {data.url} have {has}. Prepare "
+            "it from a table whose `gender` column holds both F and M, or choose another network."
+        )
 
 
 def recipes_for(config: Recipes, data: Dataset) -> list[storage.PathLike]:

@@ -31,7 +31,7 @@ class ShardStream:
                 rows, order = order[:wanted], order[wanted:]
                 parts.append(window.take(rows))
                 if not (wanted := wanted - len(rows)):
-                    yield Samples(*map(torch.cat, zip(*parts, strict=True)))
+                    yield Samples.joined(parts)
                     parts, wanted = [], size
             del window  # before the next but one is asked for
 

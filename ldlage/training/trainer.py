@@ -15,7 +15,8 @@ from ldlage.errors import UserError
 from ldlage.images.pixels import Preprocessing
 from ldlage.inference.card import Epoch
 from ldlage.inference.forward import logits
-from ldlage.models import networks
+from ldlage.models import estimator, networks
+from ldlage.models.heads import Head, SoftmaxHead
 from ldlage.models.loss import mae_loss, point_estimate
 from ldlage.training import distributed
 from ldlage.training.checkpoints import AsyncSaver, Checkpoint, CheckpointStore
@@ -62,15 +63,22 @@ class TrainSpec:
 
     def build_network(self) -> nn.Module:
         """Builds the network, with its first weights."""
-        model, outputs = self.settings.model, self.settings.model.bins if self.regress_from is None else 1
-        network = networks.build(
-            model.name, self.preprocessing.shape, outputs, self.settings.train.seed, model.pretrained
-        )
+        model, shape, seed = self.settings.model, self.preprocessing.shape, self.settings.train.seed
+        if self.regress_from is not None:
+            network = networks.build(model.name, shape, 1, seed, model.pretrained)
+            nn.init.constant_([*network.parameters()][-1], self.regress_from)
+            return network
+        network = estimator.build(model.name, self.settings.loss.name, shape, model.bins, seed, model.pretrained)
         if self.start_from:
             network.load_state_dict(self.start_from())
-        if self.regress_from is not None:
-            nn.init.constant_([*network.parameters()][-1], self.regress_from)
         return network
+
+    def head_of(self, network: nn.Module) -> Head:
+        if self.regress_from is not None:
+            return SoftmaxHead(1, lambda outputs, ages: mae_loss(outputs[:, 0], ages))
+        if isinstance(network, estimator.Estimator):
+            return network.head
+        return estimator.head_for(self.settings.model.name, self.settings.loss.name, self.settings.model.bins)
 
     def final_checkpoint(self) -> Checkpoint:
         final = self.checkpoints.latest(console.info)
@@ -82,7 +90,7 @@ class TrainSpec:
     def step_key(self) -> tuple:
         """Trainings that agree in this key can share one compiled step."""
         train = self.settings.train
-        shapes = self.settings.model, self.preprocessing, self.batch_plan, self.regress_from
+        shapes = self.settings.model, self.settings.loss.name, self.preprocessing, self.batch_plan, self.regress_from
         return *shapes, train.augment, train.tuned
 
 
@@ -100,8 +108,7 @@ class Trainer:
         self.notify = notify if rank == 0 else lambda event: None
         loss, train, plan = spec.settings.loss, spec.settings.train, spec.batch_plan
         self.steps, self._distributed = train.epochs * plan.steps, plan.workers > 1
-        share = plan.share(rank) / plan.batch_size
-        terms = [loss.sigma, loss.sigma_growth, share * loss.kl_weight, share * loss.mae_weight]
+        terms = [plan.share(rank) / plan.batch_size, loss.sigma, loss.sigma_growth, loss.kl_weight, loss.mae_weight]
         network = spec.build_network().to(device)
         self._terms: Tensor = torch.tensor(terms, device=device)
         self._step: Step | None = None
@@ -177,7 +184,8 @@ class Trainer:
         """Returns the forward and backward pass, which a GPU compiles for the first batch."""
         if self._step is None:
             train, network = self.spec.settings.train, self.state.network
-            objective = Objective(network, self._terms, self.spec.preprocessing.kind if train.augment else None)
+            augment_as = self.spec.preprocessing.kind if train.augment else None
+            objective = Objective(estimator.body_of(network), self.spec.head_of(network), self._terms, augment_as)
             if self.device.type == "cuda" and train.tuned:
                 self._step = tuned_step(network, objective, first, self.notify)
             else:

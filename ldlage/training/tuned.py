@@ -1,5 +1,6 @@
 """The step for GPUs: bf16, compiled, replayed as a CUDA graph, and trusted only after a comparison."""
 
+import copy
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator
@@ -9,6 +10,7 @@ from typing import TypeVar
 import torch
 from torch import Tensor, nn
 
+from ldlage.models.estimator import body_of
 from ldlage.models.fallback import first_verified
 from ldlage.models.networks import GEINet, has_rewrite
 from ldlage.training.step import Batch, Objective, Step, gradients, step_of
@@ -23,6 +25,7 @@ def tuned_step(network: nn.Module, objective: Objective, first: Batch, log: Call
         log(f"Using the plain fp32 step: the {torch.cuda.get_device_name()} has no bf16 tensor cores.")
         return step_of(network, objective.loss)
     torch.backends.cudnn.benchmark = True
+    body = body_of(network)
 
     def graphed(forward: Callable[[Tensor], Tensor]) -> Step:
         loss = torch.compile(dataclasses.replace(objective, forward=forward, bf16=True).loss, dynamic=False)
@@ -31,12 +34,12 @@ def tuned_step(network: nn.Module, objective: Objective, first: Batch, log: Call
     def rewritten() -> Step:
         from ldlage.models import fast_geinet  # needs Triton, which only torch's GPU builds bring
 
-        assert isinstance(network, GEINet)
-        return graphed(functools.partial(fast_geinet.forward, network))
+        assert isinstance(body, GEINet)
+        return graphed(functools.partial(fast_geinet.forward, body))
 
-    candidates = {"the tuned step (bf16, compiled, CUDA graph)": lambda: graphed(network)}
-    if isinstance(network, GEINet):
-        if has_rewrite(network, first.pixels) and len(first.pixels) <= REWRITE_MAX_IMAGES:
+    candidates = {"the tuned step (bf16, compiled, CUDA graph)": lambda: graphed(body)}
+    if isinstance(body, GEINet):
+        if has_rewrite(body, first.pixels) and len(first.pixels) <= REWRITE_MAX_IMAGES:
             candidates = {"the tuned step with the GEINet rewrite": rewritten} | candidates
         else:
             log(f"Using plain GEINet: its rewrite takes up to {REWRITE_MAX_IMAGES:,} grey 128x88 images a worker.")
@@ -94,7 +97,7 @@ class _Graphed:
 
     def __init__(self, network: nn.Module, step: Step, example: Batch) -> None:
         self._step = step  # keeps the loss's settings from being freed
-        self._inputs = Batch(*(tensor.clone() for tensor in example))
+        self._inputs = copy.deepcopy(example)
         torch.cuda.synchronize()
         with torch.cuda.stream(torch.cuda.Stream()):  # compiling and autotuning cannot be captured
             for _ in range(3):
@@ -105,7 +108,8 @@ class _Graphed:
 
     def __call__(self, batch: Batch) -> Tensor:
         for fixed, tensor in zip(self._inputs, batch, strict=True):
-            fixed.copy_(tensor)
+            if fixed is not None and tensor is not None:
+                fixed.copy_(tensor)
         self._replay()
         return self._loss
 

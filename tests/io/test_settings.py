@@ -29,13 +29,24 @@ def test_overrides_beat_the_recipe_which_beats_the_defaults(tmp_path):
         ("train.epochs", "such as train.epochs=10"),
         ("train.epochs=0", "train.epochs=0"),
         ("loss.sigma=nan", "finite"),
-        ("model.name=vgg", "compact, geinet or timm/"),
+        ("model.name=vgg", "compact, geinet, .* timm/"),
+        ("loss.name=mse", "ldl, regression, "),
         ("data.seed=1", "no effect"),
     ],
 )
 def test_a_bad_setting_is_refused_by_name(word, cause):
     with pytest.raises(UserError, match=cause):
         load_settings(None, parse_overrides([word]), ["model", "loss", "train"])
+
+
+def test_a_setting_that_the_loss_ignores_is_refused_unless_the_loss_was_laid_over_it(tmp_path):
+    write(tmp_path, {"both.yaml": "loss: {name: corn, sigma: 3}", "run.yaml": "loss: {name: corn, sigma: 2.0}"})
+    for config, words in [(None, ["loss.name=corn", "loss.sigma=2"]), (tmp_path / "both.yaml", [])]:
+        with pytest.raises(UserError, match=r"loss\.sigma is a setting of loss\.name=ldl, and corn"):
+            load_settings(config, parse_overrides(words), ALL)
+    corn = {"loss.name": "corn"}
+    assert load_settings("paper", corn, ALL).loss == load_settings(tmp_path / "run.yaml", None, ALL).loss
+    assert load_settings("paper", corn, ALL) == load_settings("paper", None, ALL).changed(corn)
 
 
 ALIASES = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(12))

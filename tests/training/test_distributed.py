@@ -37,7 +37,7 @@ def outcomes(ray_session, tmp_path_factory):
     def gradient(rank, workers):
         trainer = trainer_for(rank, workers)
         network, plan = trainer.state.network.eval(), trainer.spec.batch_plan  # BatchNorm aside
-        batch = Batch(*(part[plan.first_image(rank) : plan.first_image(rank + 1)] for part in whole))
+        batch = Batch(*(part[plan.first_image(rank) : plan.first_image(rank + 1)] for part in whole[:3]))
         loss = trainer.build_step(batch)(batch)
         loss = distributed.all_reduce_gradients(network, loss) if workers > 1 else loss
         return [tensor.numpy() for tensor in (loss, *gradients(network))]

@@ -14,6 +14,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 from ldlage.config import TrainConfig
 from ldlage.models import networks
+from ldlage.models.heads import Head
 from ldlage.training.augment import DRAWS
 from ldlage.training.optimizers import Optimizer
 from ldlage.training.step import Batch, Objective, step_of
@@ -29,11 +30,11 @@ def test_the_geinet_rewrite(check, interpret):
     assert (result.returncode, result.stdout.strip()) == (0, "passed"), result.stderr
 
 
-@pytest.mark.parametrize("name", networks.NETWORKS)
+@pytest.mark.parametrize("name", ["compact", "geinet"])
 def test_only_a_step_that_agrees_with_the_plain_network_is_used(name):
     torch.manual_seed(0)
     network, told = networks.build(name, (32, 32, 1), 101), []
-    objective = Objective(network, torch.ones(4), "photo")
+    objective = Objective(network, Head(101), torch.ones(5), "photo")
     batch = Batch(torch.randint(256, (16, 32, 32, 1), dtype=torch.uint8), 90 * torch.rand(16), torch.rand(16, DRAWS))
     before = {key: value.clone() for key, value in network.state_dict().items()}
     wrong = dataclasses.replace(objective, forward=lambda x: network(x.flip(2)), bf16=True)
