@@ -1,4 +1,4 @@
-"""Images as vectors, for GPR and SVR: their leading principal components, which keep nearly all of each distance."""
+"""Images as vectors, for every method: their leading principal components, which keep nearly all of each distance."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -10,6 +10,7 @@ from torch import Tensor
 
 COMPONENTS = 256
 MAX_VALUES = 2**27  # in the images that the components are found from: 11,915 GEIs
+SEARCHES_AT_ONCE = 512  # points whose distances to all training images are held
 
 
 @dataclass(frozen=True)

@@ -3,10 +3,9 @@
 import torch
 from torch import Tensor
 
-from ldlage.baselines.features import rbf, squared_distances
+from ldlage.baselines.features import SEARCHES_AT_ONCE, rbf, squared_distances
 
 GRID = [{"r": r, "noise": noise} for r in (0.25, 0.5, 1, 2, 4) for noise in (0.05, 0.15, 0.4)]
-SEARCHES_AT_ONCE = 512
 
 
 def posterior(x: Tensor, y: Tensor, at: Tensor, r: float, noise: float) -> tuple[Tensor, Tensor]:

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +10,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from ldlage.baselines import features, gpr, svr
+from ldlage.baselines import agdmlr, features, gpr, subspaces, svr
 from ldlage.data.dataset import Dataset
 from ldlage.data.subjects import isin, shuffled
 
@@ -29,10 +29,11 @@ class BaselineAnswers:
 @dataclass(frozen=True)
 class Method:
     predict: Callable[..., tuple[Tensor, Tensor | None]]
-    grid: list[dict[str, float]]
+    grid: Sequence[Mapping[str, float]]
     most_to_choose: int | None = None  # training images, where time grows with their square
     most_to_fit: int | None = None
     lazy: bool = False  # nothing is fitted before the test images are known
+    in_years: bool = False  # it takes ages as they are, and not standardised
 
     def answer(
         self, data: Dataset, train: pd.DataFrame, test: pd.DataFrame, device: torch.device
@@ -41,7 +42,7 @@ class Method:
         sample = train[: max(2, features.MAX_VALUES // math.prod(data.manifest.preprocessing.shape))]
         project = features.Projection.fit(data.stack(sample), device)
         x, at = project(data.pixels(train)), project(data.pixels(test))
-        centre, scale = train["age"].mean(), train["age"].std() or 1.0
+        centre, scale = (0.0, 1.0) if self.in_years else (train["age"].mean(), train["age"].std() or 1.0)
         y = torch.tensor(((train["age"] - centre) / scale).to_numpy()).to(x)
 
         subjects = shuffled(train["subject"], "baseline", 0)
@@ -53,7 +54,7 @@ class Method:
             errors.append(_crps(y[judging], *self.predict(x[fitting], y[fitting], x[judging], **parameters)))
             yield 0.2 * len(errors) / len(self.grid)
 
-        chosen, found = self.grid[int(np.argmin(errors))], []
+        chosen, found = dict(self.grid[int(np.argmin(errors))]), []
         for some in (parts := at.split(ANSWERS_AT_ONCE if self.lazy else len(at))):
             found.append(self.predict(x[: self.most_to_fit], y[: self.most_to_fit], some, **chosen))
             yield 0.2 + 0.8 * len(found) / len(parts)
@@ -66,6 +67,10 @@ METHODS = {
     **{f"gpr-{k}": Method(functools.partial(gpr.predict, k=k), gpr.GRID, lazy=True) for k in (10, 100, 1000)},
     "svr-linear": Method(svr.linear, svr.LINEAR_GRID),
     "svr-gaussian": Method(svr.gaussian, svr.GAUSSIAN_GRID, most_to_choose=4000, most_to_fit=50_000),
+    "mlg": Method(subspaces.mlg, subspaces.MLG_GRID, in_years=True),
+    "oplda": Method(subspaces.oplda, subspaces.ORDINAL_GRID, in_years=True),
+    "opmfa": Method(subspaces.opmfa, subspaces.ORDINAL_GRID, most_to_choose=4000, most_to_fit=50_000, in_years=True),
+    "agdmlr": Method(agdmlr.predict, agdmlr.GRID, most_to_choose=4000, most_to_fit=50_000, in_years=True),
 }
 
 
