@@ -1,4 +1,7 @@
-"""`ldlage evaluate`: metrics, predictions and a report for the subjects that a model has not seen."""
+"""`ldlage evaluate`: metrics, predictions and a report for the subjects that a model has not seen.
+
+In place of a model it takes a file of predictions that were made elsewhere.
+"""
 
 from collections.abc import Iterator
 from typing import Any
@@ -8,17 +11,18 @@ import pandas as pd
 
 from ldlage import console
 from ldlage.config import Overrides, ReportConfig
-from ldlage.data.dataset import Dataset
+from ldlage.data.dataset import Dataset, digest
 from ldlage.errors import UserError
-from ldlage.evaluation import metrics
-from ldlage.evaluation.results import Results
+from ldlage.evaluation import external, metrics
+from ldlage.evaluation.external_results import ExternalResults
+from ldlage.evaluation.results import Results, about_data
 from ldlage.inference.calibration import DEFAULT_LEVEL
 from ldlage.inference.estimates import Estimates
 from ldlage.inference.predictor import Model, load
 from ldlage.io import destination, records, storage
 from ldlage.io.csv_output import frame_to_csv
 from ldlage.io.recipes import load_settings
-from ldlage.reports.evaluation_page import render
+from ldlage.reports.evaluation_page import render, render_external
 
 
 def evaluate(
@@ -34,15 +38,25 @@ def evaluate(
     """Tests a model on a data set's test side, or on `all` sides, and returns what it writes to metrics.json.
 
     Subjects and images that the model has seen are left out. `other_people` says that equal IDs are a coincidence.
+    `model` may instead be a table of predictions, with the columns `source` and `age`, and perhaps `lower` and `upper`.
     """
     report = load_settings(None, overrides, ["report"]).report
-    loaded, data, folder = load(model), Dataset.open(dataset), storage.to_url(out)
-    loaded.card.check_level(level)
-    loaded.card.require_compatible(data)
+    url, data, folder = storage.to_url(model), Dataset.open(dataset), storage.to_url(out)
     index = data.index()
     rows = index if all else index[index["side"] == "test"]
     if rows.empty:
         raise UserError(f"{data.url} has no test side. Pass --all to evaluate on every row.")
+    if external.is_table(url):
+        if level != DEFAULT_LEVEL or other_people:
+            raise UserError(f"--level and --other-people are for a model. {url} is scored as it stands.")
+        results = ExternalResults(storage.basename(url), data, rows, external.read_predictions(url, rows, index))
+        job = [digest(results.found.to_numpy().tolist()), data.manifest.fingerprint, all]
+        destination.claim(folder, {"command": "evaluate", "job": job})
+        return _store(results, render_external(results, _shows_images(data, report)), folder)
+
+    loaded = load(url)
+    loaded.card.check_level(level)
+    loaded.card.require_compatible(data)
     job = [loaded.card.id, data.manifest.fingerprint, level, all, other_people]
     destination.claim(folder, {"command": "evaluate", "job": job})
     return _evaluate_rows(loaded, data, rows, folder, report, level, other_people)
@@ -80,12 +94,9 @@ def _evaluate_rows(
         outputs = model.outputs(shards())
     found = Estimates.of(outputs.logits, model.card.calibration)
     scores = metrics.row_scores(found, rows["age"].to_numpy(), model.card.calibration, level, outputs.unfamiliar)
-    synthetic = data.manifest.synthetic
     summary = {
         "model": model.card.id,
-        "data_fingerprint": data.manifest.fingerprint,
-        "synthetic": synthetic is not None,
-        "best_possible_mae": synthetic and synthetic.best_possible_mae,
+        **about_data(data),
         "level": level,
         "leakage": leakage,
         "left_out_as_seen": int(known.sum()),
@@ -95,12 +106,20 @@ def _evaluate_rows(
         "age_checks": metrics.age_checks(model.card, rows, found, outputs),
     }
     results = Results(model.card, data, rows, outputs, found, level, summary)
+    return _store(results, render(results, _shows_images(data, report)), folder)
+
+
+def _shows_images(data: Dataset, report: ReportConfig) -> bool:
+    return report.images or data.manifest.synthetic is not None
+
+
+def _store(results: Results | ExternalResults, page: str, folder: str) -> dict[str, Any]:
     storage.write(storage.join(folder, "predictions.csv"), frame_to_csv(results.table()))
-    storage.write(storage.join(folder, "report.html"), render(results, report.images or bool(synthetic)).encode())
-    records.write(storage.join(folder, "metrics.json"), summary)
+    storage.write(storage.join(folder, "report.html"), page.encode())
+    records.write(storage.join(folder, "metrics.json"), results.metrics)
     for note in results.notes():
         console.info(note)
-    return summary
+    return results.metrics
 
 
 def evaluate_new_model(

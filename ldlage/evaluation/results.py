@@ -45,8 +45,7 @@ class Results:
         """Returns predictions.csv, which begins as the output of `predict` does."""
         lower, upper = self.interval(self.level) if self.card.calibration else (None, None)
         answers = {"age": self.found.age.round(2), "std": self.found.std.round(2), "lower": lower, "upper": upper}
-        labels = self.rows[["subject", *self.data.manifest.attributes]]
-        table = self.rows[["source"]].assign(**answers, true_age=self.ages).join(labels)
+        table = with_labels(self.data, self.rows, answers)
         return table.assign(unfamiliar=self.outputs.unfamiliar).sort_values("source")
 
     def notes(self) -> list[str]:
@@ -68,3 +67,18 @@ class Results:
                 f"{outside:,} of the test images. They count in every figure."
             )
         return [note for note in notes if note]
+
+
+def about_data(data: Dataset) -> dict[str, Any]:
+    """Returns what metrics.json says of the data set."""
+    synthetic = data.manifest.synthetic
+    return {
+        "data_fingerprint": data.manifest.fingerprint,
+        "synthetic": synthetic is not None,
+        "best_possible_mae": synthetic and synthetic.best_possible_mae,
+    }
+
+
+def with_labels(data: Dataset, rows: pd.DataFrame, answers: dict[str, Any]) -> pd.DataFrame:
+    """Returns a table of each row's `source`, the `answers`, and then its `true_age`, `subject` and attributes."""
+    return rows[["source"]].assign(**answers, true_age=rows["age"]).join(rows[["subject", *data.manifest.attributes]])

@@ -67,7 +67,7 @@ def test_images_that_are_all_unfamiliar_have_no_coverage_and_no_width(run, tmp_p
 
 
 def drawings(report):
-    return [base64.b64decode(text).decode() for text in re.findall(r'base64,([^"]+)"', report)]
+    return [base64.b64decode(text).decode() for text in re.findall(r'svg\+xml;base64,([^"]+)"', report)]
 
 
 def test_the_report_is_self_contained_and_calls_synthetic_data_synthetic(run):
