@@ -13,6 +13,7 @@ Overrides = Mapping[str, Any]
 Side = Annotated[int, Field(ge=32, le=1024)]
 NETWORK_NAMES = ("compact", "geinet", "densenet", "multi-task", "multi-stage")
 LOSS_NAMES = ("ldl", "regression", "cross-entropy", "coral", "corn", "mean-variance")
+OWN_NAME = r"[^:/]+:\w+"  # a function in the file of --code, such as mine:tiny
 LDL_KEYS = ("loss.sigma", "loss.sigma_growth", "loss.kl_weight", "loss.mae_weight")  # no other loss has a use for them
 
 
@@ -41,8 +42,8 @@ class ModelConfig(Section):
     @field_validator("name")
     @classmethod
     def is_a_network(cls, name: str) -> str:
-        if name not in NETWORK_NAMES and not re.fullmatch(r"timm/[\w.-]+", name):
-            raise ValueError(f"the networks are {', '.join(NETWORK_NAMES)}, or timm/ and a name of timm's")
+        if name not in NETWORK_NAMES and not re.fullmatch(rf"timm/[\w.-]+|{OWN_NAME}", name):
+            raise ValueError(f"the networks are {', '.join(NETWORK_NAMES)}, timm/NAME, or your own as mine:tiny")
         return name
 
 
@@ -56,8 +57,8 @@ class LossConfig(Section):
     @field_validator("name")
     @classmethod
     def is_a_loss(cls, name: str) -> str:
-        if name not in LOSS_NAMES:
-            raise ValueError(f"the losses are {', '.join(LOSS_NAMES)}")
+        if name not in LOSS_NAMES and not re.fullmatch(OWN_NAME, name):
+            raise ValueError(f"the losses are {', '.join(LOSS_NAMES)}, or your own as mine:loss")
         return name
 
     @model_validator(mode="before")

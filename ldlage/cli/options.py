@@ -8,6 +8,7 @@ Words = Annotated[list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Set
 Config = Annotated[
     list[str] | None, Option(metavar="NAME_OR_FILE", help="A recipe, such as paper, or a YAML file. May be repeated.")
 ]
+Code = Annotated[str | None, Option(metavar="FILE.py", help="Your file with a network or a loss, such as mine:tiny.")]
 Address = Annotated[str | None, Option(help="A Ray cluster to join. Default: RAY_ADDRESS, or a private Ray.")]
 ModelPath = Annotated[str, Argument(help="A model folder, or a run that holds one.")]
 DatasetPath = Annotated[str, Argument(help="A folder that `prepare` wrote.")]

@@ -8,6 +8,7 @@ from typer import Argument, Option
 import ldlage
 from ldlage.cli.options import (
     Address,
+    Code,
     Config,
     Level,
     ModelPath,
@@ -30,12 +31,14 @@ def predict(
     ] = None,
     rank: Annotated[bool, Option("--rank", help="Put the likeliest in that range first.")] = False,
     distribution: Annotated[bool, Option("--distribution", help="Add the probability of each age.")] = False,
+    embeddings: Annotated[bool, Option("--embeddings", help="Add what the network's last layer reads.")] = False,
     together: Annotated[bool, Option("--together", help="Give one answer for each person's images.")] = False,
     at_least: Annotated[int | None, Option(metavar="AGE", help="Add a check that the age is at least this.")] = None,
     risk: Annotated[
         float | None, Option(help="The share of younger people who may pass that check. Default: 0.02.")
     ] = None,
     plot: Annotated[str | None, Option(metavar="FILE", help="Draw the distributions: .png, .svg or .pdf.")] = None,
+    code: Code = None,
     overwrite: Overwrite = False,
     device: Annotated[str, Option(metavar="auto|cpu|gpu", help="`auto` takes a GPU if there is one.")] = "auto",
     address: Address = None,
@@ -47,8 +50,8 @@ def predict(
     from ldlage.inference.estimates import many_are_flagged
     from ldlage.inference.options import PredictOptions
 
-    options = PredictOptions(level, between, rank, distribution, together, at_least, risk)
-    job = PredictJob(options, out, plot, overwrite, device, address)
+    options = PredictOptions(level, between, rank, distribution, together, at_least, risk, embeddings)
+    job = PredictJob(options, out, plot, overwrite, device, address, code)
     loaded, predictions = job.open(model, inputs)
     if not together and (caveat := loaded.card.caveat(level)):
         console.info(caveat)
@@ -72,11 +75,12 @@ def serve(
     settings: Words = None,
     host: Annotated[str | None, Option(help="Default: 127.0.0.1. Any other needs LDLAGE_API_KEY.")] = None,
     port: Annotated[int | None, Option(help="Default: 8000.")] = None,
+    code: Code = None,
     config: Config = None,
     address: Address = None,
 ) -> None:
     """Answer over HTTP, with a page at /. On a cluster: deploy or update, and return."""
-    ldlage.serve(model, host=host, port=port, config=config, overrides=overrides(settings), address=address)
+    ldlage.serve(model, host=host, port=port, code=code, config=config, overrides=overrides(settings), address=address)
 
 
 @app.command()
@@ -84,10 +88,11 @@ def export(
     model: ModelPath,
     out: Annotated[str, Argument(help="The .onnx file to write.")],
     level: Level = 0.9,
+    code: Code = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Write the model, with its intervals, for other runtimes."""
-    ldlage.export(model, out, level=level, overwrite=overwrite)
+    ldlage.export(model, out, level=level, code=code, overwrite=overwrite)
     print(f"{out}: gives the model's ages in ONNX Runtime, with {level * 100:g}% intervals")
 
 
@@ -97,6 +102,7 @@ def submit(
     settings: Annotated[
         list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Arguments and settings, such as run=s3://lab/run.")
     ] = None,
+    code: Code = None,
     address: Annotated[
         str | None, Option(metavar="URL", help="Ray's dashboard. Default: http://127.0.0.1:8265.")
     ] = None,
@@ -104,7 +110,9 @@ def submit(
     shared_disk: Annotated[bool, Option("--shared-disk", help="Every node mounts the job's local paths.")] = False,
 ) -> None:
     """Run a job on a cluster, follow its log, and exit as it does."""
-    done = ldlage.submit(job, address=address, overrides=overrides(settings), detach=detach, shared_disk=shared_disk)
+    done = ldlage.submit(
+        job, code=code, address=address, overrides=overrides(settings), detach=detach, shared_disk=shared_disk
+    )
     if detach:
         print(done.id)
     raise typer.Exit(done.exit_status or 0)

@@ -9,6 +9,7 @@ import ldlage
 from ldlage.cli.options import (
     Address,
     Candidates,
+    Code,
     Config,
     DatasetPath,
     ModelPath,
@@ -42,6 +43,7 @@ def train(
     folds: Annotated[int | None, Option(metavar="K", help="Cross-validate over all subjects, in K folds.")] = None,
     start_from: Annotated[str | None, Option("--from", metavar="MODEL", help="Fine-tune this model.")] = None,
     other_people: OtherPeople = False,
+    code: Code = None,
     config: Config = None,
     address: Address = None,
 ) -> None:
@@ -49,7 +51,7 @@ def train(
     from ldlage.cli import output
 
     protocol: dict[str, Any] = {"split": split, "candidates": candidates, "allow_leakage": allow_leakage}
-    protocol |= {"folds": folds, "start_from": start_from, "other_people": other_people}
+    protocol |= {"folds": folds, "start_from": start_from, "other_people": other_people, "code": code}
     if metrics := ldlage.train(dataset, run, **protocol, config=config, overrides=overrides(settings), address=address):
         output.print_metrics(metrics)
         output.print_places(run, Model="model", Report="report.html")
@@ -62,6 +64,7 @@ def tune(
     settings: Words = None,
     split: Annotated[str | None, Option(metavar="DIR", help="Choose inside its S1.")] = None,
     candidates: Candidates = 1,
+    code: Code = None,
     config: Config = None,
     address: Address = None,
 ) -> None:
@@ -69,7 +72,7 @@ def tune(
     from ldlage.cli import output
 
     options: dict[str, Any] = {"split": split, "candidates": candidates, "config": config, "address": address}
-    output.print_sweep(ldlage.tune(dataset, run, overrides=overrides(settings), **options))
+    output.print_sweep(ldlage.tune(dataset, run, code=code, overrides=overrides(settings), **options))
     output.print_places(run, Model="model", Trials="trials.csv", Report="report.html")
 
 
@@ -80,10 +83,12 @@ def calibrate(
     out: Annotated[str, Argument(help="A new folder.")],
     settings: Words = None,
     other_people: OtherPeople = False,
+    code: Code = None,
 ) -> None:
     """Make a model's intervals hold on your own people, or make a model of a stopped run."""
     from ldlage.cli import output
 
-    if metrics := ldlage.calibrate(model, dataset, out, other_people=other_people, overrides=overrides(settings)):
+    metrics = ldlage.calibrate(model, dataset, out, other_people=other_people, code=code, overrides=overrides(settings))
+    if metrics:
         output.print_metrics(metrics)
         output.print_places(out, Model="model", Report="report.html")

@@ -17,6 +17,7 @@ from ldlage.inference.posthoc import PostHoc, Roles, used
 from ldlage.inference.predictor import Model, load
 from ldlage.io import destination, storage
 from ldlage.io.recipes import load_settings
+from ldlage.models import user_code
 from ldlage.splits import holdout
 from ldlage.splits.folds import plan_folds
 from ldlage.training import run_folder
@@ -28,12 +29,14 @@ MIN_SUBJECTS, MAX_FROM_TEST_SIDE = holdout.MIN_CALIBRATION + 2, 4000
 MAX_SUBJECTS = 20_000  # more would hardly move a threshold, and the model holds a score for each
 
 
+@user_code.applied
 def calibrate(
     model: storage.PathLike,
     dataset: storage.PathLike,
     out: storage.PathLike,
     *,
     other_people: bool = False,
+    code: storage.PathLike | None = None,
     overrides: Overrides | None = None,
 ) -> dict[str, Any] | None:
     """Saves the same weights as OUT/model, with intervals for this data's people. Returns its metrics on the test side.
@@ -71,12 +74,13 @@ def calibrate(
         made_from=old.card.id,
     )
     seen = old.seen().adding(used(rows), data.manifest, other_people)
-    store.save(url, card, store.read_weights(old.url, old.card), posthoc.ood, seen)
+    store.save(url, card, store.read_weights(old.url, old.card), posthoc.ood, seen, old.code)
     return evaluate_new_model(url, None, data, rows["test"], out, settings.report)
 
 
 def _plan_again(run: run_folder.Run, folder: str, data: Dataset) -> ModelPlan:
     """Deals a stopped run's roles as it did. Of several folds it takes the first; of a sweep, the best trial."""
+    user_code.matching(run.code, folder)
     options, settings = run.options, Settings.from_flat(run.settings)
     fold = plan_folds(data, options.split, 1, options.allow_leakage, options.folds)[0]
     parent = ParentModel.open(options.start_from, data, options.other_people) if options.start_from else None

@@ -8,11 +8,16 @@ from ldlage.io import destination, storage
 
 
 def export(
-    model: storage.PathLike, out: storage.PathLike, *, level: float = DEFAULT_LEVEL, overwrite: bool = False
+    model: storage.PathLike,
+    out: storage.PathLike,
+    *,
+    level: float = DEFAULT_LEVEL,
+    code: storage.PathLike | None = None,
+    overwrite: bool = False,
 ) -> None:
     """Writes ONNX whose intervals are at `level`, once ONNX Runtime has given the model's own ages from it."""
     if storage.suffix(url := storage.to_url(out)) != ".onnx":
         raise UserError(f"End {out} in .onnx.")
-    loaded = load(model, "cpu")
+    loaded = load(model, "cpu", code=code)
     loaded.card.check_level(level)
     destination.write_new(url, to_onnx(loaded, level), overwrite)

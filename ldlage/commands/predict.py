@@ -32,21 +32,24 @@ def predict(
     between: tuple[float, float] | None = None,
     rank: bool = False,
     distribution: bool = False,
+    embeddings: bool = False,
     together: bool = False,
     at_least: int | None = None,
     risk: float | None = None,
     plot: storage.PathLike | None = None,
+    code: storage.PathLike | None = None,
     overwrite: bool = False,
     device: Literal["auto", "cpu", "gpu"] = "auto",
     address: str | None = None,
 ) -> list[Prediction]:
     """Returns a prediction for each image, walk or row of a data set, in order; a bad input gets an `error`.
 
-    `out` is a CSV or Parquet file to write them to, with the columns that `between` and `distribution` add. `at_least`
-    adds an age check, which at most the share `risk` of younger people pass; by default, 0.02.
+    `out` is a CSV or Parquet file to write them to, with the columns that `between`, `distribution` and
+    `embeddings` add. `at_least` adds an age check, which at most the share `risk` of younger people pass; by
+    default, 0.02.
     """
-    options = PredictOptions(level, between, rank, distribution, together, at_least, risk)
-    job = PredictJob(options, out, plot, overwrite, device, address)
+    options = PredictOptions(level, between, rank, distribution, together, at_least, risk, embeddings)
+    job = PredictJob(options, out, plot, overwrite, device, address, code)
     loaded, predictions = job.open(model, inputs)
     job.write(loaded, answers := list(predictions))
     return answers
@@ -62,6 +65,7 @@ class PredictJob:
     overwrite: bool
     device: str
     address: str | None
+    code: storage.PathLike | None = None
 
     def open(
         self, model: storage.PathLike | Model, inputs: Input | Iterable[Input]
@@ -75,7 +79,7 @@ class PredictJob:
             )
         if self.device not in ("auto", "cpu", "gpu"):
             raise UserError(f"The device is auto, cpu or gpu, not {self.device}.")
-        loaded = model if isinstance(model, Model) else load(model, "cpu")
+        loaded = model if isinstance(model, Model) else load(model, "cpu", code=self.code)
         self.options.check(loaded.card)
         parts = [*bulk.divide(loaded, inputs)]
         if self.options.together:
@@ -103,7 +107,7 @@ class PredictJob:
         tally, out = Tally(), storage.to_url(self.out) if self.out else None
         encode = tables.as_parquet if out and storage.suffix(out) == ".parquet" else tables.as_csv
         if out or to_stdout or self.plot:
-            table = encode(tally.count(predictions), self.options, model.card.architecture.bins)
+            table = encode(tally.count(predictions), self.options, model)
         if out:
             destination.write_new(out, table, self.overwrite)
         elif to_stdout:

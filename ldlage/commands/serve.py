@@ -27,6 +27,7 @@ def serve(
     *,
     host: str | None = None,
     port: int | None = None,
+    code: storage.PathLike | None = None,
     config: Recipes = None,
     overrides: Overrides | None = None,
     address: str | None = None,
@@ -36,7 +37,7 @@ def serve(
     A model that does not work is refused, and the one before it goes on serving.
     """
     settings, key_digest = load_settings(config, overrides, ["serve"]).serve, access.key_digest()
-    loaded = working_model(storage.to_url(model), "cpu")
+    loaded = working_model(storage.to_url(model), "cpu", code)
     if private := cluster.is_private(address):
         access.require_key_on(host or HOST, key_digest)
         _require_free(host or HOST, port or PORT)
@@ -44,7 +45,7 @@ def serve(
     demand = resources.Demand(settings.device, settings.min_replicas, settings.wait_seconds, "serve.min_replicas")
     with cluster.session(address, reads=[loaded.url]) as paths, until_stopped() if private else nullcontext():
         capacity = resources.request(demand, paths)
-        url = deploy(loaded.url, settings, capacity, host, port, key_digest)
+        url = deploy(loaded, settings, capacity, host, port, key_digest)
         if loaded.card.synthetic:
             console.info(SYNTHETIC_WARNING)
         console.info(f"Serving model {loaded.card.id} on {capacity.unit}s at {url}, with the API at {url}/docs")

@@ -17,7 +17,9 @@ from ldlage.errors import UserError
 from ldlage.io import storage
 from ldlage.io.filesystems import file_of
 from ldlage.io.recipes import load_settings, read_named, shipped
-from ldlage.runtime.jobs import JobClient
+from ldlage.models import user_code
+from ldlage.models.user_code import UserCode
+from ldlage.runtime.jobs import CODE_FOLDER, JobClient
 
 DEFAULT_ADDRESS = "http://127.0.0.1:8265"  # where `kubectl port-forward` and `ray dashboard` bring it
 COMMANDS = ("synth", "prepare", "split", "train", "tune", "reproduce", "calibrate", "evaluate", "predict")
@@ -34,6 +36,7 @@ class Submission:
 def submit(
     job: storage.PathLike,
     *,
+    code: storage.PathLike | None = None,
     address: str | None = None,
     overrides: Overrides | None = None,
     detach: bool = False,
@@ -41,16 +44,16 @@ def submit(
 ) -> Submission:
     """Runs a job on the cluster whose dashboard is at `address`, and follows its log unless detached.
 
-    It ships this package and the job's recipes, and nothing of the environment. `shared_disk` says that every node
-    mounts the job's local paths.
+    It ships this package, the job's recipes and its `code`, and nothing of the environment. `shared_disk` says that
+    every node mounts the job's local paths.
     """
-    planned = Job.read(job, overrides or {})
+    planned = Job.read(job, {**(overrides or {}), **({"code": code} if code else {})})
     address = address or os.environ.get("RAY_API_SERVER_ADDRESS") or DEFAULT_ADDRESS
     if not address.startswith(("http://", "https://")):
         raise UserError(f"--address is the URL of Ray's dashboard, such as {DEFAULT_ADDRESS}, not {address}.")
 
     client = JobClient(address, name := f"ldlage-{planned.words[0]}-{uuid.uuid4().hex[:8]}")
-    client.submit(planned.words, planned.recipes, shared_disk)
+    client.submit(planned.words, planned.recipes, planned.code, shared_disk)
     console.info(f"Submitted {name}. {client.how_to_follow if detach else 'It goes on if you stop this command.'}")
     return Submission(name, None if detach else client.follow())
 
@@ -61,6 +64,7 @@ class Job:
 
     words: list[str]  # after `ldlage`
     recipes: dict[str, Any]  # the user's own, by the names that `words` gives them
+    code: UserCode | None = None
 
     @classmethod
     def read(cls, name: storage.PathLike, overrides: Overrides) -> Self:
@@ -81,7 +85,11 @@ class Job:
         own = {each: f"recipe-{n}" for n, each in enumerate(configs) if each not in (*shipped("configs"), "best")}
         given |= {"config": [own.get(each, each) for each in configs]} if configs else {}
         recipes = {title: read_named("configs", each) for each, title in own.items()}
-        return cls(_words(command, given, settings), recipes)
+        code = UserCode.read(given["code"]) if "code" in given else None
+        given |= {"code": f"{CODE_FOLDER}/{code.file}"} if code else {}
+        with user_code.using(code):
+            user_code.needed_by(*(fixed.get(key, "") for key in ("model.name", "loss.name")))
+        return cls(_words(command, given, settings), recipes, code)
 
 
 def _words(command: str, given: Mapping[str, Any], settings: Mapping[str, Any]) -> list[str]:
@@ -113,7 +121,7 @@ def _words(command: str, given: Mapping[str, Any], settings: Mapping[str, Any]) 
 
 def _typed(name: str, value: Any, annotation: Any) -> Any:
     try:
-        return value if name == "config" else TypeAdapter(annotation).validate_python(value)
+        return value if name in ("config", "code") else TypeAdapter(annotation).validate_python(value)
     except ValidationError as error:
         raise UserError(f"Bad option {name}={_text(value)}: {error.errors()[0]['msg']}.") from error
 

@@ -13,6 +13,7 @@ from ldlage.data.dataset import Dataset
 from ldlage.errors import UserError
 from ldlage.io import records, storage
 from ldlage.io.recipes import Recipes, load_settings
+from ldlage.models import user_code
 from ldlage.reports.pages import fill
 from ldlage.runtime import cluster, resources
 from ldlage.runtime import train as ray_train
@@ -20,11 +21,12 @@ from ldlage.runtime.tune import TrialResources, run_tasks
 from ldlage.splits.folds import combine_metrics, plan_folds
 from ldlage.training.finetune import ParentModel
 from ldlage.training.monitor import monitor, to_tensorboard
-from ldlage.training.plan import ModelPlan, recipes_for, with_enough_epochs
+from ldlage.training.plan import ModelPlan, recipes_for, require_code_used, with_enough_epochs
 from ldlage.training.run_folder import SECTIONS, Run, RunOptions
 from ldlage.tuning.tasks import Task, TrainTask
 
 
+@user_code.applied
 def train(
     dataset: storage.PathLike,
     run: storage.PathLike,
@@ -35,6 +37,7 @@ def train(
     folds: int | None = None,
     start_from: storage.PathLike | None = None,
     other_people: bool = False,
+    code: storage.PathLike | None = None,
     config: Recipes = None,
     overrides: Overrides | None = None,
     address: str | None = None,
@@ -42,7 +45,8 @@ def train(
     """Trains a model into RUN/model, or resumes doing so. Returns its test metrics, if there are test subjects.
 
     With a `split`, it trains on S1 and on S2 of its first `candidates`; with `folds`, it cross-validates by subject.
-    Either way it returns the mean over the folds. `start_from` names a model to fine-tune.
+    Either way it returns the mean over the folds. `start_from` names a model to fine-tune, and `code` the file that
+    holds a network or a loss such as `mine:tiny`.
     """
     data, folder = Dataset.open(dataset), storage.to_url(run)
     parent = ParentModel.open(start_from, data, other_people) if start_from else None
@@ -52,6 +56,8 @@ def train(
     settings = with_enough_epochs(settings, len(planned[0].rows(settings.holdout)["train"]), folder)
     plans = [ModelPlan.of(data, fold, settings, folder, parent) for fold in planned]
     plans[0] = replace(plans[0], model=storage.join(folder, "model"))
+    if not (parent and parent.card.architecture.code):
+        require_code_used([plans[0].spec])
     options = RunOptions(
         split=storage.to_url(split) if split else None,
         allow_leakage=allow_leakage,

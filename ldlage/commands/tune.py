@@ -7,7 +7,7 @@ from typing import Any
 
 from ldlage import console
 from ldlage.commands.train import finish, fit
-from ldlage.config import LDL_KEYS, Overrides
+from ldlage.config import LDL_KEYS, Overrides, Settings
 from ldlage.console import plural
 from ldlage.data.dataset import Dataset
 from ldlage.errors import UserError
@@ -15,24 +15,28 @@ from ldlage.inference.posthoc import Roles
 from ldlage.inference.store import CARD
 from ldlage.io import records, storage
 from ldlage.io.recipes import Recipes
+from ldlage.models import user_code
 from ldlage.reports import sweep_page
 from ldlage.runtime import cluster, resources
 from ldlage.runtime.tune import TrialResources, run_trials
 from ldlage.splits.folds import Fold, plan_folds
 from ldlage.training import run_folder
-from ldlage.training.plan import ModelPlan, recipes_for, train_spec, with_enough_epochs
+from ldlage.training.plan import ModelPlan, recipes_for, require_code_used, train_spec, with_enough_epochs
 from ldlage.training.run_folder import SECTIONS, Run, RunOptions
 from ldlage.tuning.search import Search
 from ldlage.tuning.space import Space
 from ldlage.tuning.sweep import SweepQueue, trial_task
+from ldlage.tuning.tasks import Task, TrialConfig
 
 
+@user_code.applied
 def tune(
     dataset: storage.PathLike,
     run: storage.PathLike,
     *,
     split: storage.PathLike | None = None,
     candidates: int = 1,
+    code: storage.PathLike | None = None,
     config: Recipes = None,
     overrides: Overrides | None = None,
     address: str | None = None,
@@ -47,10 +51,9 @@ def tune(
     rows = folds[0].rows(space.base.holdout)
     space = replace(space, base=with_enough_epochs(space.base, len(rows["train"]), folder))
     variants = space.extremes()
-    for settings in variants:
-        train_spec(data, rows, settings, folder)
     if not variants or not space.trials:
         raise UserError("No combination in tune.space is valid.")
+    require_code_used([train_spec(data, rows, settings, folder) for settings in variants])
     record = Run.of(
         "tune", space.base, folds[0].fingerprint, RunOptions(split=storage.to_url(split) if split else None)
     )
@@ -66,7 +69,7 @@ def tune(
                 )
                 _describe(search, data, rows, each)
                 with console.progress("Tuning") as show:
-                    make_task = functools.partial(trial_task, space.base, folder)
+                    make_task = user_code.carrying(functools.partial(_trial_task, space.base, folder))
                     run_trials(SweepQueue(search, show), make_task, each, data, [rows], folder)
             table = search.write_table()
             summary = _finish_winner(search, data, folds, capacity)
@@ -78,6 +81,10 @@ def tune(
             storage.write(storage.join(folder, "report.html"), sweep_page.render(sweep, summary).encode())
             records.write(storage.join(folder, "metrics.json"), summary)
     return summary
+
+
+def _trial_task(base: Settings, run: str, config: TrialConfig) -> Task:
+    return user_code.carrying(trial_task(base, run, config))
 
 
 def _without_unused(space: Space) -> Space:

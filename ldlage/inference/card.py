@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from ldlage.errors import UserError
 from ldlage.images.pixels import Preprocessing
 from ldlage.inference.calibration import Calibration, check_level
+from ldlage.models.user_code import CodeRecord
 
 if TYPE_CHECKING:
     from ldlage.data.dataset import Dataset
@@ -23,6 +24,7 @@ class Architecture(BaseModel):
     members: int = 1
     mirror: bool = False
     loss: str = "ldl"  # which says what the network's outputs mean
+    code: CodeRecord | None = None  # if the network or the loss is the user's own
 
 
 class Epoch(BaseModel):

@@ -67,6 +67,7 @@ class Prediction:
     unfamiliar: bool | None = None  # unlike the data that the model knows; it then has no `lower` or `upper`
     at_least: bool | None = None  # whether it passed the age check, if one was asked for; with an `error`, False
     note: str | None = None  # for images together: why there is no interval, or where it promises less
+    embedding: np.ndarray | None = None  # what the network's last layer reads, if that was asked for
 
     def probability(self, youngest: float, oldest: float) -> float | None:
         """Returns the probability that the age, to the nearest year, is in this range, both ends included."""

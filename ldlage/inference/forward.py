@@ -10,8 +10,9 @@ from torch import Tensor, nn
 
 from ldlage import console
 from ldlage.models.fallback import first_verified
+from ldlage.models.layers import LastLayers
 from ldlage.models.loss import point_estimate
-from ldlage.models.networks import GEINet, as_input, has_rewrite, with_maps
+from ldlage.models.networks import Average, GEINet, as_input, has_rewrite, with_maps
 
 REWRITE_BATCH = 256  # always this many, since Triton tunes its kernels anew for each size
 REWRITE_TOLERANCE = 0.05  # years
@@ -36,6 +37,18 @@ def run(network: nn.Module, parts: Iterable[Tensor | np.ndarray], fp16: bool, wi
     batches = (batch for pixels in parts for batch in _batches(network, torch.as_tensor(pixels), fp16))
     found = [(outputs, *pooled(maps)) if with_features else (outputs,) for outputs, maps in batches]
     return [torch.cat(each).cpu() for each in zip(*found, strict=True)]
+
+
+@torch.inference_mode()
+def embeddings(network: nn.Module, pixels: np.ndarray) -> Tensor:
+    """Returns what the last layer reads; of an ensemble, its first member's. (N, H, W, C) uint8 -> (N, D)."""
+    network = network.members[0] if isinstance(network, Average) else network
+    device, found = next(network.parameters()).device, []
+    for batch in in_batches(torch.as_tensor(pixels), device):
+        with LastLayers(x := as_input(batch.to(device))) as last:
+            network(x)
+        found.append(last.embedding)
+    return torch.cat(found).cpu()
 
 
 def pooled(maps: Sequence[Tensor]) -> tuple[Tensor, Tensor]:

@@ -22,6 +22,7 @@ class PredictOptions:
     together: bool = False
     at_least: int | None = None  # the age to check
     risk: float | None = None  # the share of younger people who may pass that check
+    embeddings: bool = False
 
     def check(self, card: ModelCard) -> None:
         """Refuses what makes no sense, and what the model cannot promise."""
@@ -31,6 +32,8 @@ class PredictOptions:
             self._check_age_check(card, self.at_least)
         elif self.risk is not None:
             raise UserError("The risk is that of an age check: give the age too, such as --at-least 18.")
+        if self.embeddings and self.together:
+            raise UserError("An embedding is of one image or walk: leave out --together or --embeddings.")
         if self.between:
             check_range(*self.between)
         elif self.rank:

@@ -21,6 +21,7 @@ from ldlage.inference.ood import OODDetector
 from ldlage.inference.options import PredictOptions
 from ldlage.inference.seen import Seen
 from ldlage.io import storage
+from ldlage.models import user_code
 
 FILES_AT_ONCE, PIXELS_AT_ONCE = 512, 64 << 20
 
@@ -34,6 +35,7 @@ class Model:
     card: ModelCard
     network: nn.Module
     ood: OODDetector | None
+    code: user_code.UserCode | None = None
 
     def __repr__(self) -> str:
         return f"<ldlage model {self.card.id}: {self.card.architecture.name} for {self.card.preprocessing}>"
@@ -45,14 +47,21 @@ class Model:
         return replace(self, network=copy.deepcopy(self.network).to(target))
 
     def predict(
-        self, images: Inputs, level: float = DEFAULT_LEVEL, *, at_least: int | None = None, risk: float | None = None
+        self,
+        images: Inputs,
+        level: float = DEFAULT_LEVEL,
+        *,
+        at_least: int | None = None,
+        risk: float | None = None,
+        embeddings: bool = False,
     ) -> list[Prediction]:
         """Returns a prediction for each image or walk, in order; a bad one gets an `error` and no age.
 
         Takes paths or URLs (of images, folders, animations or .npy stacks), bytes, arrays and PIL images. `at_least`
-        adds an age check, which at most the share `risk` of younger people pass; by default, 0.02.
+        adds an age check, which at most the share `risk` of younger people pass; by default, 0.02. `embeddings`
+        adds what the network's last layer reads.
         """
-        return list(self.stream(images, level, at_least=at_least, risk=risk))
+        return list(self.stream(images, level, at_least=at_least, risk=risk, embeddings=embeddings))
 
     def predict_together(
         self, images: Inputs, level: float = DEFAULT_LEVEL, *, at_least: int | None = None, risk: float | None = None
@@ -64,10 +73,16 @@ class Model:
         return self.answer_together(decoded, options)
 
     def stream(
-        self, images: Inputs, level: float = DEFAULT_LEVEL, *, at_least: int | None = None, risk: float | None = None
+        self,
+        images: Inputs,
+        level: float = DEFAULT_LEVEL,
+        *,
+        at_least: int | None = None,
+        risk: float | None = None,
+        embeddings: bool = False,
     ) -> Iterator[Prediction]:
         """Yields the answers of `predict` as they come."""
-        options = PredictOptions(level, at_least=at_least, risk=risk)
+        options = PredictOptions(level, at_least=at_least, risk=risk, embeddings=embeddings)
         options.check(self.card)
         for chunk in self.chunks(images):
             yield from self.answer(self.decode(chunk, inputs.CORES), options)
@@ -110,6 +125,10 @@ class Model:
         """Makes a prediction of each input. A server, which batches its callers, brings the `outputs`."""
         good = [source for source, pixels in decoded if not isinstance(pixels, str)]
         answers = iter(options.predictions(good, outputs or self.outputs_for(decoded), self.card.calibration))
+        if options.embeddings and good:
+            images = np.stack([pixels for _, pixels in decoded if not isinstance(pixels, str)])
+            pairs = zip(answers, forward.embeddings(self.network, images).numpy(), strict=True)
+            answers = (replace(answer, embedding=embedding) for answer, embedding in pairs)
         return [options.failure(name, pixels) if isinstance(pixels, str) else next(answers) for name, pixels in decoded]
 
     def answer_together(
@@ -124,14 +143,23 @@ class Model:
                 return options.failure(together.name(sources), f"{source}: {pixels}" if sources[1:] else pixels)
         return together.predict(self.card, sources, outputs or self.outputs_for(decoded), options)
 
+    @property
+    def embedding_size(self) -> int:
+        return forward.embeddings(self.network, np.zeros((1, *self.card.preprocessing.shape), np.uint8)).shape[1]
+
     def seen(self) -> Seen:
         if (seen := store.read_seen(self.url)) is None:
             console.info(f"{self.url} has no {store.SEEN}, so nobody whom it has seen can be left out.")
         return seen or Seen()
 
 
-def load(path: storage.PathLike, device: str | None = None) -> Model:
-    """Opens a model folder, or a run that holds one. `device` is `cpu`, `gpu` or torch's name; by default, any GPU."""
+@user_code.applied
+def load(path: storage.PathLike, device: str | None = None, *, code: user_code.Source = None) -> Model:
+    """Opens a model folder, or a run that holds one. `device` is `cpu`, `gpu` or torch's name; by default, any GPU.
+
+    A model whose network or loss is the user's own needs that file as `code`, unchanged.
+    """
     card = store.read_card(url := store.find(path))
-    network = store.restore(card.architecture, card.preprocessing, store.read_weights(url, card), device)
-    return Model(url, card, network, store.read_ood(url, card))
+    own = user_code.matching(card.architecture.code, url)
+    network = store.restore(card.architecture, card.preprocessing, store.read_weights(url, card), device, own)
+    return Model(url, card, network, store.read_ood(url, card), own)

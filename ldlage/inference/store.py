@@ -13,6 +13,7 @@ from ldlage.inference.ood import OODDetector, PixelDescriber
 from ldlage.inference.seen import Seen
 from ldlage.io import migrations, records, storage
 from ldlage.models import estimator, networks
+from ldlage.models.user_code import UserCode, using
 
 CARD, WEIGHTS, OOD, SEEN = "model.json", "weights.safetensors", "familiarity.safetensors", "seen.json"
 
@@ -50,9 +51,12 @@ def read_seen(url: str) -> Seen | None:
     return records.read(file, Seen) if storage.exists(file := storage.join(url, SEEN)) else None
 
 
-def restore(architecture: Architecture, images: Preprocessing, weights: bytes, device: str | None) -> nn.Module:
+def restore(
+    architecture: Architecture, images: Preprocessing, weights: bytes, device: str | None, code: UserCode | None = None
+) -> nn.Module:
     name, loss, bins = architecture.name, architecture.loss, architecture.bins
-    members = [estimator.build(name, loss, images.shape, bins) for _ in range(architecture.members)]
+    with using(code):
+        members = [estimator.build(name, loss, images.shape, bins) for _ in range(architecture.members)]
     (members[0] if len(members) == 1 else nn.ModuleList(members)).load_state_dict(safetensors.torch.load(weights))
     network = networks.Average(members, architecture.mirror) if members[1:] or architecture.mirror else members[0]
     return network.eval().to(torch_device(device))
@@ -70,12 +74,14 @@ def checksum(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 
 
-def save(url: str, card: ModelCard, weights: bytes, ood: OODDetector, seen: Seen) -> None:
+def save(url: str, card: ModelCard, weights: bytes, ood: OODDetector, seen: Seen, code: UserCode | None = None) -> None:
     tensors = safetensors.torch.save({name: each.contiguous() for name, each in ood.state_dict().items()})
     card = card.changed(format_version=FORMAT_VERSION, familiarity_sha256=checksum(tensors))
     storage.write(storage.join(url, WEIGHTS), weights)
     storage.write(storage.join(url, OOD), tensors)
     records.write(storage.join(url, SEEN), seen.model_dump())
+    if code:
+        code.copy_to(url)
     records.write(storage.join(url, CARD), card.model_dump(mode="json"))  # last: now it is a model
 
 

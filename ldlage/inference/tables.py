@@ -6,39 +6,50 @@ from typing import Any
 
 from ldlage.inference.estimates import Prediction
 from ldlage.inference.options import PredictOptions
+from ldlage.inference.predictor import Model
 from ldlage.io.csv_output import to_csv
 
-ROWS_PER_GROUP = 65_536
+ROWS_PER_GROUP, CELLS_PER_GROUP = 65_536, 2**23
 
 
-def as_csv(answers: Iterable[Prediction], options: PredictOptions, bins: int) -> bytes:
-    return to_csv(_header(options, bins), _rows(answers, options, bins))
+def as_csv(answers: Iterable[Prediction], options: PredictOptions, model: Model) -> bytes:
+    return to_csv(_header(options, model), _rows(answers, options, model))
 
 
-def as_parquet(answers: Iterable[Prediction], options: PredictOptions, bins: int) -> bytes:
+def as_parquet(answers: Iterable[Prediction], options: PredictOptions, model: Model) -> bytes:
     import pyarrow as pa  # a prediction for CSV is done before this is imported
     import pyarrow.parquet as pq
 
     others = dict.fromkeys(("source", "error", "note"), pa.string())
     others |= dict.fromkeys(("at_least", "unfamiliar"), pa.bool_())
-    schema = pa.schema([(name, others.get(name, pa.float64())) for name in _header(options, bins)])
-    rows, out = _rows(answers, options, bins), pa.BufferOutputStream()
+    schema = pa.schema([(name, others.get(name, pa.float64())) for name in _header(options, model)])
+    rows, out = _rows(answers, options, model), pa.BufferOutputStream()
     with pq.ParquetWriter(out, schema) as writer:
-        while group := list(itertools.islice(rows, ROWS_PER_GROUP)):
+        while group := list(itertools.islice(rows, min(ROWS_PER_GROUP, CELLS_PER_GROUP // len(schema)))):
             writer.write(pa.table([[*map(_storable, column)] for column in zip(*group, strict=True)], schema=schema))
     return out.getvalue().to_pybytes()
 
 
-def _header(options: PredictOptions, bins: int) -> list[str]:
+def _header(options: PredictOptions, model: Model) -> list[str]:
+    bins, features = _widths(options, model)
     *first, last = (name for name in options.fields(Prediction("")) if name != "distribution")
-    return [*first, *(f"p{age}" for age in range(bins) if options.distribution), last]
+    return [*first, *(f"p{age}" for age in range(bins)), last, *(f"e{n}" for n in range(features))]
 
 
-def _rows(answers: Iterable[Prediction], options: PredictOptions, bins: int) -> Iterator[list[Any]]:
-    for fields in map(options.fields, answers):
-        each_age = fields.pop("distribution") or [None] * bins if options.distribution else []
+def _rows(answers: Iterable[Prediction], options: PredictOptions, model: Model) -> Iterator[list[Any]]:
+    bins, features = _widths(options, model)
+    for answer in answers:
+        fields = options.fields(answer)
+        each_age = fields.pop("distribution", None) or [None] * bins
+        embedding = [None] * features if answer.embedding is None else answer.embedding.astype(float).round(6).tolist()
         *first, last = fields.values()
-        yield [*first, *each_age, last]
+        yield [*first, *each_age, last, *embedding]
+
+
+def _widths(options: PredictOptions, model: Model) -> tuple[int, int]:
+    """Counts the columns of the distribution, and those of the embedding."""
+    bins = model.card.architecture.bins if options.distribution else 0
+    return bins, model.embedding_size if options.embeddings else 0
 
 
 def _storable(cell: Any) -> Any:

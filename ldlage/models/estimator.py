@@ -7,9 +7,10 @@ flag, serving and export know nothing of losses.
 from torch import Tensor, nn
 
 from ldlage.errors import UserError
-from ldlage.models import networks
-from ldlage.models.heads import HEADS, Head
+from ldlage.models import networks, user_code
+from ldlage.models.heads import HEADS, Head, SoftmaxHead
 from ldlage.models.multitask import MultiStageHead, MultiTaskHead, Stages
+from ldlage.models.user_network import user_loss
 
 WITH_GENDER = {"multi-task": MultiTaskHead, "multi-stage": MultiStageHead}  # both are built of `compact`
 
@@ -39,9 +40,9 @@ def build(name: str, loss: str, shape: networks.Shape, bins: int, seed: int = 0,
 
 
 def head_for(name: str, loss: str, bins: int) -> Head:
-    if loss not in HEADS:
+    if loss not in HEADS and not user_code.is_own(loss):
         raise UserError(f"The model needs the loss {loss!r}, which this ldlage lacks. Upgrade ldlage.")
-    head = HEADS[loss](bins)
+    head = HEADS[loss](bins) if loss in HEADS else SoftmaxHead(bins, user_loss(loss))
     return WITH_GENDER[name](head) if name in WITH_GENDER else head
 
 

@@ -10,7 +10,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ldlage.errors import UserError
-from ldlage.models import backbones
+from ldlage.models import backbones, user_code
+from ldlage.models.user_network import UserNetwork
 
 Shape = tuple[int, int, int]  # height, width, channels
 
@@ -162,7 +163,7 @@ NETWORKS = {"compact": Compact, "geinet": GEINet, "densenet": DenseNet}
 def check(name: str) -> None:
     if name.startswith(backbones.PREFIX):
         backbones.describe(name)
-    elif name not in NETWORKS:
+    elif name not in NETWORKS and not user_code.needed_by(name):
         raise UserError(f"The model needs the network {name!r}, which this ldlage lacks. Upgrade ldlage.")
 
 
@@ -170,6 +171,8 @@ def build(name: str, shape: Shape, bins: int, seed: int = 0, pretrained: bool = 
     check(name)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
+        if user_code.is_own(name):
+            return UserNetwork(name, shape, bins)
         network = NETWORKS[name](shape, bins) if name in NETWORKS else backbones.Backbone(name, shape, bins, pretrained)
     return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 

@@ -11,6 +11,7 @@ from ray import serve
 from ldlage import console
 from ldlage.config import ServeConfig
 from ldlage.errors import UserError
+from ldlage.inference.predictor import Model
 from ldlage.runtime import compat
 from ldlage.runtime.resources import Capacity
 from ldlage.runtime.serve import NAME, NO_ACCESS_LOG, Arguments, build, reachable_host, reservation, working_model
@@ -22,7 +23,7 @@ MAX_REPLICAS = 64  # by default, where an autoscaler adds nodes for them
 
 
 def deploy(
-    model: str, settings: ServeConfig, capacity: Capacity, host: str | None, port: int | None, key_digest: str | None
+    model: Model, settings: ServeConfig, capacity: Capacity, host: str | None, port: int | None, key_digest: str | None
 ) -> str:
     """Returns the endpoint's URL once the model answers there."""
     room = capacity.units if capacity.on_gpu else max(1, capacity.units // 2)
@@ -32,7 +33,9 @@ def deploy(
         raise UserError(f"serve.min_replicas={settings.min_replicas} is more than the {room} that fit here.")
     replicas = {"min_replicas": settings.min_replicas, "max_replicas": min(room, settings.max_replicas or room)}
     url = _start(host, port, key_digest)
-    _roll_out(Arguments(model=model, gpu=capacity.on_gpu, key_digest=key_digest, **replicas), capacity)
+    _roll_out(
+        Arguments(model=model.url, code=model.code, gpu=capacity.on_gpu, key_digest=key_digest, **replicas), capacity
+    )
     return url
 
 
@@ -55,7 +58,8 @@ def _roll_out(arguments: Arguments, capacity: Capacity) -> None:
     if before and before.key_digest and not arguments.key_digest:
         raise UserError(f"The endpoint has a key. Put it, or a new one, in {access.KEY_VARIABLE}.")
     if before:  # the cluster may lack a credential or a package that this process has
-        ray.get(ray.remote(num_cpus=0, max_calls=1)(lambda: working_model(arguments.model, "cpu").card.id).remote())
+        trial = ray.remote(num_cpus=0, max_calls=1)(lambda: working_model(arguments.model, "cpu", arguments.code).url)
+        ray.get(trial.remote())
     else:
         capacity.wait_until_free([reservation(arguments.gpu)] * arguments.min_replicas)
     try:

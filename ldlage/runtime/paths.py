@@ -13,6 +13,7 @@ import ray
 from ldlage.errors import UserError
 from ldlage.io import storage
 from ldlage.io.filesystems import file_of
+from ldlage.models import user_code
 from ldlage.runtime import compat
 
 Arguments = ParamSpec("Arguments")
@@ -35,13 +36,16 @@ class SharedPaths:
                 )
 
     def guarded(self, function: Callable[Arguments, Returned]) -> Callable[Arguments, Returned]:
-        """Makes a function check its node first, which would otherwise write to a disk of its own."""
+        """Makes a function check its node first, which would otherwise write to a disk of its own.
+
+        The function also takes along the command's `--code`.
+        """
 
         def checked(*args: Arguments.args, **options: Arguments.kwargs) -> Returned:
             self.check()
             return function(*args, **options)
 
-        return checked
+        return user_code.carrying(checked)
 
     def check_running_nodes(self) -> None:
         check = ray.remote(num_cpus=0)(lambda: self.check())

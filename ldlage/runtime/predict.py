@@ -12,6 +12,7 @@ from ldlage.inference import bulk
 from ldlage.inference.estimates import Prediction
 from ldlage.inference.options import PredictOptions
 from ldlage.inference.predictor import Model, load
+from ldlage.models.user_code import UserCode
 from ldlage.runtime import cluster, data, resources
 
 
@@ -22,14 +23,17 @@ def predict_on_ray(
     reads = {part.data.url if isinstance(part, bulk.DatasetShard) else part[0].url for part in parts}
     with cluster.session(address, reads=[model.url, *filter(None, reads)]) as paths:
         capacity = resources.request(resources.Demand(device), paths)
-        build = functools.partial(_predictor, model.url, model.card.id, options, "cuda" if capacity.on_gpu else "cpu")
+        device = "cuda" if capacity.on_gpu else "cpu"
+        build = functools.partial(_predictor, model.url, model.card.id, model.code, options, device)
         for table in data.map_actors(build, [pa.table({"part": [pickle.dumps(part)]}) for part in parts], capacity):
             yield from map(pickle.loads, table["predictions"].to_pylist())
 
 
-def _predictor(url: str, model_id: str, options: PredictOptions, device: str) -> data.TableFunction:
+def _predictor(
+    url: str, model_id: str, code: UserCode | None, options: PredictOptions, device: str
+) -> data.TableFunction:
     torch.set_num_threads(1)
-    if (model := load(url, device)).card.id != model_id:
+    if (model := load(url, device, code=code)).card.id != model_id:
         raise UserError(f"{url} was replaced while it was in use.")
 
     def predict(table: pa.Table) -> pa.Table:

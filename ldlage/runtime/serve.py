@@ -13,6 +13,7 @@ from ray import serve
 
 from ldlage.errors import UserError
 from ldlage.inference.predictor import Model, load
+from ldlage.models.user_code import Source, UserCode
 from ldlage.runtime import compat
 from ldlage.serving import access, api
 from ldlage.serving.metrics import Metrics
@@ -28,6 +29,7 @@ class Arguments(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     model: str  # a URL or path that every node can read
+    code: str | UserCode | None = None  # for a model with the user's own code: such a path, or the file's text
     gpu: bool = False
     min_replicas: int = 1
     max_replicas: int = 1
@@ -63,8 +65,8 @@ def build(arguments: Arguments) -> serve.Application:
     return deployment.bind(arguments)
 
 
-def working_model(url: str, device: str) -> Model:
-    model = load(url, device)
+def working_model(url: str, device: str, code: Source = None) -> Model:
+    model = load(url, device, code=code)
     trial = model.outputs(
         [np.random.default_rng(0).integers(256, size=(1, *model.card.preprocessing.shape), dtype="u1")]
     )
@@ -85,7 +87,7 @@ class Replica:
         self._key_digest = arguments.key_digest or access.key_digest()
         access.require_key_on(reachable_host(), self._key_digest)
         torch.set_num_threads(1)  # threads that run a batch each do more than threads that share one
-        self._model = working_model(arguments.model, "cuda" if arguments.gpu else "cpu")
+        self._model = working_model(arguments.model, "cuda" if arguments.gpu else "cpu", arguments.code)
         self._name = uuid.uuid4().hex[:8]
         self._metrics = Metrics(self._model.card.id, self._name)
 

@@ -19,11 +19,12 @@ from ldlage.inference.posthoc import PostHoc, Roles, used
 from ldlage.inference.seen import Seen
 from ldlage.io import storage
 from ldlage.io.recipes import Recipes, recipe_names
-from ldlage.models import estimator, networks
+from ldlage.models import estimator, networks, user_code
 from ldlage.splits.folds import Fold
 from ldlage.training import run_folder
 from ldlage.training.checkpoints import Checkpoint, CheckpointStore, serialise
 from ldlage.training.dataloader import BatchPlan
+from ldlage.training.dry_run import check_own_code
 from ldlage.training.finetune import ParentModel, member_weights
 from ldlage.training.samples import GENDERS
 from ldlage.training.trainer import TrainSpec
@@ -89,8 +90,9 @@ class ModelPlan:
         chosen = [checkpoint.chosen(settings.train.epochs, subjects["validation"]) for checkpoint in checkpoints]
         named = {f"{n}.{name}": tensor for n, (_, member) in enumerate(chosen) for name, tensor in member.items()}
         weights = serialise(named if len(chosen) > 1 else chosen[0][1])
-        architecture = Architecture(**settings.model.model_dump() | {"members": len(chosen)}, loss=settings.loss.name)
-        network = store.restore(architecture, manifest.preprocessing, weights, self.device)
+        fields, code = settings.model.model_dump() | {"members": len(chosen)}, self.spec.code
+        architecture = Architecture(**fields, loss=settings.loss.name, code=code.record if code else None)
+        network = store.restore(architecture, manifest.preprocessing, weights, self.device, code)
         posthoc = PostHoc.fit(network, self.data, rows, settings.train.tuned)
         card = ModelCard(
             weights_sha256=store.checksum(weights),
@@ -111,7 +113,7 @@ class ModelPlan:
             if parent
             else Seen().adding(used(rows), manifest)
         )
-        store.save(self.model, card, weights, posthoc.ood, seen)
+        store.save(self.model, card, weights, posthoc.ood, seen, code)
 
 
 def member_seed(seed: int, member: int) -> int:
@@ -130,7 +132,17 @@ def train_spec(data: Dataset, rows: Roles, settings: Settings, folder: str) -> T
     else:
         networks.check(settings.model.name)
     plan = BatchPlan.of(len(rows["train"]), settings.train.batch_size, settings.train.workers)
-    return TrainSpec(settings, data.manifest.preprocessing, plan, CheckpointStore(storage.join(folder, "checkpoints")))
+    checkpoints = CheckpointStore(storage.join(folder, "checkpoints"))
+    code = user_code.needed_by(settings.model.name, settings.loss.name)
+    check_own_code(spec := TrainSpec(settings, data.manifest.preprocessing, plan, checkpoints, code=code))
+    return spec
+
+
+def require_code_used(specs: Sequence[TrainSpec]) -> None:
+    """Refuses a `--code` that no setting names, since the user would take our network's results for their own."""
+    if (code := user_code.current()) and not any(spec.code for spec in specs):
+        own = f"{code.file.removesuffix('.py')}:FUNCTION"
+        raise UserError(f"No setting names anything in {code.file}. Set model.name={own} or loss.name={own}.")
 
 
 def _require_genders(data: Dataset, rows: pd.DataFrame, network: str) -> None:

@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from ldlage.config import Settings
 from ldlage.errors import UserError
 from ldlage.io import destination, lease, migrations, records, storage
+from ldlage.models import user_code
 
 FORMAT_VERSION = 1
 SECTIONS = ("model", "loss", "train", "holdout", "report")
@@ -39,11 +40,16 @@ class Run(BaseModel):
     data_fingerprint: str
     settings: dict[str, Any]
     options: RunOptions = RunOptions()
+    code: user_code.CodeRecord | None = None
 
     @classmethod
     def of(cls, command: str, settings: Settings, fingerprint: str, options: RunOptions | None = None) -> "Run":
         flat = settings.flat(SECTIONS if command == "train" else SWEEP_SECTIONS)
-        return cls(command=command, data_fingerprint=fingerprint, settings=flat, options=options or RunOptions())
+        searched = flat.get("tune.space") or {}
+        names = (name for key in ("model.name", "loss.name") for name in searched.get(key, [flat[key]]))
+        record = code.record if (code := user_code.needed_by(*names)) else None
+        options = options or RunOptions()
+        return cls(command=command, data_fingerprint=fingerprint, settings=flat, options=options, code=record)
 
     def check(self, folder: str) -> None:
         """Refuses a folder that is neither empty nor this run's."""
@@ -60,9 +66,13 @@ class Run(BaseModel):
                 f"{folder} holds a run with other settings: {' '.join(changed)}. "
                 f"Name a new folder, or resume with --config {storage.join(folder, 'config.yaml')}"
             )
+        else:
+            user_code.matching(begun.code, folder)
 
     def write(self, folder: str) -> None:
         records.write(storage.join(folder, "run.json"), self.model_dump())
+        if code := user_code.matching(self.code, folder):
+            code.copy_to(folder)
         sections: dict[str, dict[str, Any]] = {}
         for key, value in self.settings.items():
             section, _, name = key.partition(".")

@@ -15,7 +15,7 @@ from ldlage.errors import UserError
 from ldlage.images.pixels import Preprocessing
 from ldlage.inference.card import Epoch
 from ldlage.inference.forward import logits
-from ldlage.models import estimator, networks
+from ldlage.models import estimator, networks, user_code
 from ldlage.models.heads import Head, SoftmaxHead
 from ldlage.models.loss import mae_loss, point_estimate
 from ldlage.training import distributed
@@ -60,6 +60,7 @@ class TrainSpec:
     checkpoints: CheckpointStore
     regress_from: float | None = None  # for the paper's regression baseline: one output, which starts at this age
     start_from: Callable[[], dict[str, Tensor]] | None = None  # gives the weights to fine-tune
+    code: user_code.UserCode | None = None  # if the network or the loss is the user's own
 
     def build_network(self) -> nn.Module:
         """Builds the network, with its first weights."""
@@ -68,7 +69,8 @@ class TrainSpec:
             network = networks.build(model.name, shape, 1, seed, model.pretrained)
             nn.init.constant_([*network.parameters()][-1], self.regress_from)
             return network
-        network = estimator.build(model.name, self.settings.loss.name, shape, model.bins, seed, model.pretrained)
+        with user_code.using(self.code):
+            network = estimator.build(model.name, self.settings.loss.name, shape, model.bins, seed, model.pretrained)
         if self.start_from:
             network.load_state_dict(self.start_from())
         return network
@@ -78,7 +80,8 @@ class TrainSpec:
             return SoftmaxHead(1, lambda outputs, ages: mae_loss(outputs[:, 0], ages))
         if isinstance(network, estimator.Estimator):
             return network.head
-        return estimator.head_for(self.settings.model.name, self.settings.loss.name, self.settings.model.bins)
+        with user_code.using(self.code):
+            return estimator.head_for(self.settings.model.name, self.settings.loss.name, self.settings.model.bins)
 
     def final_checkpoint(self) -> Checkpoint:
         final = self.checkpoints.latest(console.info)
@@ -91,7 +94,7 @@ class TrainSpec:
         """Trainings that agree in this key can share one compiled step."""
         train = self.settings.train
         shapes = self.settings.model, self.settings.loss.name, self.preprocessing, self.batch_plan, self.regress_from
-        return *shapes, train.augment, train.tuned
+        return *shapes, self.code, train.augment, train.tuned
 
 
 class Trainer:
@@ -172,6 +175,8 @@ class Trainer:
         """Updates the weights from one batch, and returns the global batch's loss."""
         step, state = self.build_step(batch), self.state
         self._update = self._update or update_for(step, state.optimizer.update, self.notify)
+        if self.spec.code:  # it may draw random numbers, as dropout does, and a run must still resume exactly
+            torch.manual_seed(hash((self.spec.settings.train.seed, self.rank, state.progress.step)))
         loss = step(batch)
         if self._distributed:
             loss = distributed.all_reduce_gradients(state.network, loss)

@@ -82,3 +82,21 @@ def test_multi_stage_weights_its_regressors_and_trains_the_true_one():
 @pytest.mark.parametrize(("name", "loss"), [*zip((*NETWORK_NAMES, "compact"), HEADS, strict=True)])
 def test_every_estimator_gives_a_logit_for_each_age_and_nothing_else(name, loss):
     assert estimator.build(name, loss, (32, 37, 3), 91)(torch.rand(2, 3, 32, 37)).shape == (2, 91)
+
+
+class EveryHead(torch.nn.ModuleList):
+    def forward(self, outputs):
+        return torch.stack([point_estimate(head(outputs[:, : head.outputs])) for head in self], dim=1)
+
+
+@pytest.mark.slow
+def test_every_head_compiles_as_one_graph_and_exports():
+    pairs = [("compact", "coral"), ("multi-task", "corn"), ("multi-stage", "regression"), ("compact", "mean-variance")]
+    heads = EveryHead(estimator.head_for(*pair, 101) for pair in pairs).eval()
+    outputs = 4 * torch.randn(5, 101, generator=torch.Generator().manual_seed(0))
+    targets = Targets(torch.arange(5) * 20.0, torch.tensor([0, 1, nan, 0, 1]), torch.ones(4))
+    for head in heads:
+        compiled, own = torch.compile(head.loss, backend="aot_eager", fullgraph=True), outputs[:, : head.outputs]
+        assert torch.allclose(compiled(own, targets), head.loss(own, targets))
+    program = torch.onnx.export(heads, (outputs[:2],), dynamic_shapes=({0: torch.export.Dim("images")},))
+    assert torch.allclose(program(outputs)[0], heads(outputs), atol=0.005)
