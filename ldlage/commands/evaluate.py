@@ -13,7 +13,7 @@ from ldlage import console
 from ldlage.config import Overrides, ReportConfig
 from ldlage.data.dataset import Dataset, digest
 from ldlage.errors import UserError
-from ldlage.evaluation import external, metrics
+from ldlage.evaluation import external, metrics, saliency
 from ldlage.evaluation.external_results import ExternalResults
 from ldlage.evaluation.results import Results, about_data
 from ldlage.inference.calibration import DEFAULT_LEVEL
@@ -106,7 +106,9 @@ def _evaluate_rows(
         "age_checks": metrics.age_checks(model.card, rows, found, outputs),
     }
     results = Results(model.card, data, rows, outputs, found, level, summary)
-    return _store(results, render(results, _shows_images(data, report)), folder)
+    show_images = _shows_images(data, report)
+    maps = saliency.by_age_group(model.network, data, rows, private=not show_images)
+    return _store(results, render(results, maps, show_images), folder)
 
 
 def _shows_images(data: Dataset, report: ReportConfig) -> bool:

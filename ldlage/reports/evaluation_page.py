@@ -8,11 +8,12 @@ from ldlage.errors import printable
 from ldlage.evaluation import published
 from ldlage.evaluation.external_results import ExternalResults
 from ldlage.evaluation.results import Results
+from ldlage.evaluation.saliency import GroupSaliency
 from ldlage.reports import figures, pictures, plots
 from ldlage.reports.pages import fill
 
 
-def render(results: Results, show_images: bool) -> str:
+def render(results: Results, saliency: list[GroupSaliency], show_images: bool) -> str:
     with plots.style():
         drawn = {
             "examples": figures.examples(results, show_images),
@@ -23,7 +24,8 @@ def render(results: Results, show_images: bool) -> str:
         }
         if results.metrics["age_checks"]:
             drawn["age_checks"] = figures.age_checks(results)
-        return fill("evaluation.html", drawn, card=results.card, **_facts(results, show_images))
+        maps = pictures.saliency_maps(saliency, show_images)
+        return fill("evaluation.html", drawn, card=results.card, saliency=maps, **_facts(results, show_images))
 
 
 def render_external(results: ExternalResults, show_images: bool) -> str:

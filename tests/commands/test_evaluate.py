@@ -86,6 +86,12 @@ def test_a_report_shows_no_real_image_or_id_unless_asked(walkers, run, tmp_path)
         report = (tmp_path / "out/report.html").read_text()
         assert ("<image" in drawings(report)[0]) == asked
         assert bool(re.search(r"<!-- 00000\d{3}", drawings(report)[0])) == asked
+        worst = pd.read_csv(tmp_path / "out/predictions.csv").eval("error = age - true_age")
+        worst = worst.loc[worst["error"].abs().idxmax()]
+        assert re.search(r"<b>(\S+) years", report)[1] == f"{worst['error']:+.1f}"
+        assert (worst["source"] in report) == bool(re.search(r"00000\d{3}\.png", report)) == asked
+        maps = report.count('alt="Saliency map"')
+        assert maps == 5 and report.count("image/png") == (2 * maps + 12 if asked else maps)
         assert "Published by Sakata" in report and "trained on synthetic" in report
 
 
