@@ -11,6 +11,8 @@ from ldlage.errors import BadInput, UserError
 if TYPE_CHECKING:
     from ldlage.commands.audit import audit
     from ldlage.commands.calibrate import calibrate
+    from ldlage.commands.compare import compare
+    from ldlage.commands.dataset import dataset
     from ldlage.commands.demo import demo
     from ldlage.commands.evaluate import evaluate
     from ldlage.commands.export import export
@@ -18,6 +20,7 @@ if TYPE_CHECKING:
     from ldlage.commands.predict import predict
     from ldlage.commands.prepare import prepare
     from ldlage.commands.reproduce import reproduce
+    from ldlage.commands.roles import roles
     from ldlage.commands.serve import serve
     from ldlage.commands.split import split
     from ldlage.commands.submit import submit
@@ -32,6 +35,8 @@ __all__ = [
     "UserError",
     "audit",
     "calibrate",
+    "compare",
+    "dataset",
     "demo",
     "evaluate",
     "export",
@@ -40,6 +45,7 @@ __all__ = [
     "predict",
     "prepare",
     "reproduce",
+    "roles",
     "serve",
     "split",
     "submit",

@@ -1,9 +1,9 @@
 """Commands that compare methods."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
-from typer import Argument
+from typer import Argument, Option
 
 import ldlage
 from ldlage.cli.options import (
@@ -15,6 +15,30 @@ from ldlage.cli.options import (
 )
 
 app = typer.Typer()
+
+
+@app.command()
+def compare(
+    dataset: DatasetPath,
+    run: Annotated[str, Argument(help="A new folder, or a comparison to resume or extend.")],
+    settings: Words = None,
+    method: Annotated[
+        list[str] | None,
+        Option(
+            metavar="NAME_OR_FILE",
+            help="A loss, network, recipe or classical method, or a CSV of predictions. Repeat it for each method.",
+        ),
+    ] = None,
+    seeds: Annotated[int, Option(help="How many times to train each network.")] = 3,
+    config: Config = None,
+    address: Address = None,
+) -> None:
+    """Compare methods on the same subjects, over several seeds. Settings hold for all of them."""
+    from ldlage.cli import output
+
+    options: dict[str, Any] = {"method": method or (), "seeds": seeds, "config": config, "address": address}
+    output.print_comparison(ldlage.compare(dataset, run, overrides=overrides(settings), **options))
+    output.print_places(run, Runs="runs.csv", Table="table.csv", LaTeX="table.tex", Report="report.html")
 
 
 @app.command()

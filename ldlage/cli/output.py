@@ -2,8 +2,10 @@
 
 from typing import TYPE_CHECKING, Any
 
+from ldlage.errors import printable
 from ldlage.inference.estimates import Prediction
 from ldlage.io import storage
+from ldlage.reports import table
 
 if TYPE_CHECKING:
     from ldlage.splits.audit import Audit
@@ -57,6 +59,23 @@ def print_sweep(metrics: dict[str, Any]) -> None:
         print(f"  Other folds overlap the choice, and show only the spread. MAE: {maes}")
 
 
+def print_comparison(metrics: dict[str, Any]) -> None:
+    columns, pairs = table.columns_for(metrics), metrics["pairs"]
+    print(f"\nOn {_test_images(metrics)}, mean ± SD over seeds:")
+    rows = [[name, *(table.cell(method, each) for each in columns)] for name, method in metrics["methods"].items()]
+    _print_aligned([["Method", *(each.title for each in columns)], *rows])
+    if measured := [pair for pair in pairs if pair["lower"] is not None]:
+        together = f"intervals that hold for all {len(pairs)} pairs at once" if pairs[1:] else "interval"
+        print(f"\nDifferences in MAE, with {'' if pairs[1:] else 'a '}{metrics['confidence']:.0%} {together}:")
+        words = ("{first} - {second}", "{difference:+.2f}", "{lower:+.2f} to {upper:+.2f}")
+        verdicts = [f"{pair['better']} is better" if pair["better"] else "not told apart" for pair in measured]
+        _print_aligned([[*(w.format(**pair) for w in words), v] for pair, v in zip(measured, verdicts, strict=True)])
+    if len(measured) < len(pairs):
+        print("  An interval for a network takes two seeds that finish.")
+    for remark in table.remarks(metrics):
+        print(f"  {printable(remark)}")
+
+
 def print_methods(metrics: dict[str, Any]) -> None:
     methods, published = metrics["methods"], metrics["published"] or {}
     width = 1 + max(len(method["title"]) for method in methods.values())
@@ -65,7 +84,8 @@ def print_methods(metrics: dict[str, Any]) -> None:
     print(f"{header}  Published MAE" if published else header)
     for name, method in methods.items():
         figures = "{mae:>7.2f}{cs1:>8.1%}{cs5:>8.1%}{cs10:>8.1%}".format(**method) if "mae" in method else "  diverged"
-        print(f"  {method['title']:<{width}}{figures}" + (f"{published[name]['mae']:>15.2f}" if published else ""))
+        theirs = f"{published[name]['mae']:>15.2f}" if published else ""
+        print(f"  {method['title']:<{width}}{figures:<31}{theirs}".rstrip())
     if metrics["spread"]:
         print(f"  {metrics['spread']['verdict']}")
 
@@ -119,6 +139,13 @@ def print_places(folder: str, **places: str) -> None:
     print()
     for title, name in places.items():
         print(f"{title}: {storage.join(folder, name)}")
+
+
+def _print_aligned(rows: list[list[str]]) -> None:
+    rows = [[*map(printable, row)] for row in rows]
+    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+    for name, *cells in rows:
+        print("  ".join(["", name.ljust(first), *map(str.rjust, cells, widths)]))
 
 
 def _number(value: float | None, spec: str) -> str:

@@ -8,8 +8,8 @@ import torch
 from matplotlib.figure import Figure
 
 from ldlage.baselines import gpr
-from ldlage.evaluation import published
-from ldlage.evaluation.comparison import GPR, GROWTH, TITLES, Comparison
+from ldlage.evaluation.comparison import Comparison
+from ldlage.evaluation.published import GPR, GROWTH, TABLE_2, TITLES
 from ldlage.reports import figures, plots
 from ldlage.reports.figures import HALF, WHOLE
 from ldlage.reports.pages import fill
@@ -26,7 +26,7 @@ def render(comparison: Comparison, metrics: dict[str, Any], show_images: bool) -
         for name in ("regression", "ldl"):
             if answers := comparison.answers[name]:
                 drawn[name] = figures.scatter(comparison.ages, answers["age"])
-        facts = {"layout": comparison.data.manifest.layout, "quoted": published.QUOTED, "growth": GROWTH}
+        facts = {"layout": comparison.data.manifest.layout, "table_2": TABLE_2, "growth": GROWTH}
         return fill("paper.html", drawn, m=metrics, **facts)
 
 

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -14,9 +14,9 @@ from ray.tune.search import Searcher
 from ldlage import console
 from ldlage.config import Settings
 from ldlage.data.dataset import Dataset
-from ldlage.errors import UserError
+from ldlage.errors import UserError, first_line
 from ldlage.inference.posthoc import Roles
-from ldlage.runtime import cluster
+from ldlage.runtime import cluster, tracking
 from ldlage.runtime.paths import SharedPaths
 from ldlage.runtime.resources import Bundle, Capacity
 from ldlage.training.dataloader import max_image_bytes
@@ -37,6 +37,7 @@ class TrialResources:
     workers: int
     nested: bool  # whether each trial trains through Ray Train
     max_parallel: int
+    mlflow: str | None = None  # where the trials are logged
 
     @classmethod
     def of(cls, capacity: Capacity, variants: Sequence[Settings], trials: int, image_bytes: int) -> Self:
@@ -48,7 +49,8 @@ class TrialResources:
             per_unit = min(search.per_gpu or usual, -(-trials // capacity.units))
         cpus = capacity.cpus_each(min(max_parallel * train.workers, capacity.units)) / per_unit
         bundle = {"CPU": int(cpus) or int(100 * cpus) / 100, "GPU": 100 // per_unit / 100 if capacity.on_gpu else 0}
-        return cls(capacity, {name: n for name, n in bundle.items() if n}, train.workers, nested, max_parallel)
+        bundle = {name: n for name, n in bundle.items() if n}
+        return cls(capacity, bundle, train.workers, nested, max_parallel, variants[0].report.mlflow)
 
     @property
     def threads(self) -> int:
@@ -100,7 +102,8 @@ def run_trials(
     actor = tune.with_resources(tune.with_parameters(TrialActor, **shared), tune.PlacementGroupFactory([bundle]))
     del context, shared  # the images are in Ray's object store now
     searcher = _QueueSearcher(queue, resources.limit)
-    with cluster.run_storage(folder) as where, cluster.quiet_tune():
+    logging = tracking.callbacks(resources.mlflow, folder)
+    with logging as callbacks, cluster.run_storage(folder) as where, cluster.quiet_tune():
         tune.Tuner(
             actor,
             tune_config=tune.TuneConfig(
@@ -114,6 +117,7 @@ def run_trials(
             run_config=tune.RunConfig(
                 **where,
                 verbose=0,
+                callbacks=callbacks,
                 stop=_QueueStopper(searcher.report),
                 failure_config=tune.FailureConfig(max_failures=MAX_FAILURES),
                 checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
@@ -122,11 +126,17 @@ def run_trials(
 
 
 def run_tasks(
-    title: str, tasks: dict[str, Task], resources: TrialResources, data: Dataset, folds: Sequence[Roles], folder: str
+    title: str,
+    tasks: dict[str, Task],
+    resources: TrialResources,
+    data: Dataset,
+    folds: Sequence[Roles],
+    folder: str,
+    configs: dict[str, TrialConfig] | None = None,
 ) -> dict[str, TrialResult]:
     """Runs named tasks with a progress line, and returns the last result of each that did not finish."""
     with console.progress(title) as show:
-        queue = TaskList([*tasks], show)
+        queue = TaskList([*tasks], show, configs or {})
         run_trials(queue, lambda config: tasks[config["name"]], resources, data, folds, folder)
     return {name: result for name, result in queue.latest.items() if result.state != "finished"}
 
@@ -155,10 +165,17 @@ class TrialActor(tune.Trainable):
         except (UserError, torch.OutOfMemoryError) as error:  # it would end the same way again
             cause = str(error) if isinstance(error, UserError) else NO_MEMORY
             result = TrialResult("diverged" if isinstance(error, Diverged) else "failed", error=cause)
+        except Exception as error:  # Tune gets it at the next step, and tries again in a new process
+            result, self._results = TrialResult(error=first_line(error)), _raising(error)
         return dataclasses.asdict(result) | {"seconds": time.monotonic() - began}
 
     def cleanup(self) -> None:
         self._results.close()
+
+
+def _raising(error: Exception) -> Generator[TrialResult, None, None]:
+    yield from ()
+    raise error
 
 
 class _NotPickled:
@@ -174,6 +191,7 @@ class _QueueSearcher(_NotPickled, Searcher):
         self._queue = queue
         self._limit_at = functools.lru_cache(maxsize=1)(lambda second: limit())  # Tune asks many times a second
         self._running: dict[str, str] = {}  # names, by Tune's IDs
+        self._errors: dict[str, str | None] = {}  # of each one's latest result
 
     def suggest(self, trial_id: str) -> Any:
         if len(self._running) < self._limit_at(int(time.monotonic())) and (config := self._queue.suggest()):
@@ -182,15 +200,15 @@ class _QueueSearcher(_NotPickled, Searcher):
         return None if self._running else Searcher.FINISHED
 
     def report(self, trial_id: str, result: TrialResult) -> bool:
+        self._errors[trial_id] = result.error
         if not (goes_on := self._queue.on_result(self._running[trial_id], result)):
             del self._running[trial_id]
         return goes_on
 
     def on_trial_complete(self, trial_id: str, result: dict | None = None, error: bool = False) -> None:
         if trial_id in self._running:
-            self.report(
-                trial_id, TrialResult("failed", error=f"Its process failed {MAX_FAILURES + 1} times; see Ray's logs.")
-            )
+            cause = f"Its process failed {MAX_FAILURES + 1} times; see Ray's logs. {self._errors.get(trial_id) or ''}"
+            self.report(trial_id, TrialResult("failed", error=cause.strip()))
 
     def save(self, checkpoint_path: str) -> None:
         pass
@@ -201,9 +219,7 @@ class _QueueStopper(_NotPickled, tune.Stopper):
         self._report = report
 
     def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
-        return not self._report(
-            trial_id, TrialResult(*(result[field.name] for field in dataclasses.fields(TrialResult)))
-        )
+        return not self._report(trial_id, TrialResult.from_tune(result))
 
     def stop_all(self) -> bool:
         return False

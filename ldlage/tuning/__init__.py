@@ -1,1 +1,1 @@
-"""Search spaces, the runs that a sweep or `reproduce` makes, and choosing a winner."""
+"""Search spaces, the runs that a sweep or a comparison makes, and choosing a winner."""

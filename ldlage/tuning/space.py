@@ -41,7 +41,7 @@ class Space:
     def of(cls, config: Recipes, overrides: Overrides | None) -> Self:
         """An override that is a list or a range joins the space; any other takes its key out of the space."""
         given = flatten(overrides or {})
-        added = {k: v for k, v in given.items() if isinstance(v, list | tuple | Mapping) and k != "tune.space"}
+        added = searched_overrides(given)
         base = _with_holdout(load_settings(config, {k: v for k, v in given.items() if k not in added}, SWEEP_SECTIONS))
         listed = base.tune.space or ({} if added.keys() - {SEED} else load_settings("sweep-wide", None, ()).tune.space)
         specs = {key: spec for key, spec in flatten(listed or {}).items() if key not in given} | added
@@ -87,6 +87,11 @@ class Space:
         """The base with each listed value and each end of a range: what can be checked before the search."""
         changes = [{key: value} for key, each in self.dimensions.items() for value in ends(each)]
         return [self.base.changed(values) for values in changes if self.allows(values)]
+
+
+def searched_overrides(given: Overrides) -> Values:
+    """Picks the flat overrides that are lists or ranges."""
+    return {k: v for k, v in given.items() if isinstance(v, list | tuple | Mapping) and k != "tune.space"}
 
 
 def ends(dimension: Any) -> list[Any]:

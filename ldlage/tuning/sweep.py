@@ -28,6 +28,7 @@ def trial_task(base: Settings, run: str, config: TrialConfig) -> Task:
 class SweepQueue:
     search: Search
     show: Callable[[float, str], None]
+    prefix: str = ""  # of each line that it logs
     running: dict[str, float] = field(default_factory=dict)  # each trial's share done
     logged: set[str] = field(default_factory=set)
 
@@ -57,4 +58,4 @@ class SweepQueue:
         else:
             result = "diverged" if trial.state == "diverged" else f"failed: {trial.error}"
         seed = f", seed {trial.seed}" if len(self.search.space.seeds) > 1 else ""
-        return f"  Trial {trial.number}{seed}: {result}  ({as_words(trial.values)})"
+        return f"  {self.prefix}Trial {trial.number}{seed}: {result}  ({as_words(trial.values)})"

@@ -2,10 +2,10 @@
 
 import math
 import time
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol
+from dataclasses import dataclass, field, fields
+from typing import Any, Literal, Protocol, Self
 
 import numpy as np
 import torch
@@ -39,6 +39,12 @@ class TrialResult:
     error: str | None = None
     messages: list[str] = field(default_factory=list)
     seconds: float = 0.0  # since the last result
+    test: dict[str, float] = field(default_factory=dict)  # the scores of an experiment that has finished
+
+    @classmethod
+    def from_tune(cls, result: Mapping[str, Any]) -> Self:
+        """Reads what Tune passes on, to which it has added keys of its own."""
+        return cls(*(result[each.name] for each in fields(cls)))
 
 
 @dataclass
@@ -50,13 +56,13 @@ class TrialContext:
     device: torch.device
     fit_distributed: Callable[..., Generator[list[Event], None, None]] | None = None  # if trials go through Ray Train
     last_trainer: Trainer | None = None
-    _preloaded: dict[str, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)
+    _preloaded: dict[str, list[np.ndarray]] = field(default_factory=dict)
     _loaded: dict[int, dict[str, Samples]] = field(default_factory=dict)  # for the last fold
 
     def preload(self) -> None:
         """Reads the images in the driver, if all trials want the same. A node's actors then share one copy."""
         if len(self.folds) == 1:
-            self._preloaded = {role: (s.pixels.numpy(), s.ages.numpy()) for role, s in self._read(0).items()}
+            self._preloaded = {role: samples.to_numpy() for role, samples in self._read(0).items()}
 
     def samples(self, fold: int) -> dict[str, Samples]:
         """Returns a fold's images for training and, if there are any, for validation."""
@@ -132,6 +138,7 @@ class TaskList:
 
     waiting: list[str]
     show: Callable[[float, str], None]
+    configs: Mapping[str, TrialConfig]  # what Tune and its callbacks show of each
     latest: dict[str, TrialResult] = field(default_factory=dict)
     logged: set[str] = field(default_factory=set)
 
@@ -139,11 +146,13 @@ class TaskList:
         if not self.waiting:
             return None
         self.latest[name := self.waiting.pop(0)] = TrialResult()
-        return {"name": name}
+        return {"name": name, **self.configs.get(name, {})}
 
     def on_result(self, name: str, result: TrialResult) -> bool:
         log_once(result.messages, self.logged)
         self.latest[name], total = result, len(self.latest) + len(self.waiting)
+        if result.test:
+            console.info(f"  {name}: test MAE {result.test['mae']:.2f}")
         running = [each.progress for each in self.latest.values() if each.state == "running"]
         ended = len(self.latest) - len(running)
         self.show((ended + sum(running)) / total, f"{ended} of {total} ended")

@@ -47,13 +47,13 @@ def test_the_projection_keeps_distances_in_proportion():
     assert project.variance_kept == pytest.approx(1) and torch.allclose(found / found[0], true / true[0], atol=1e-3)
 
 
-def test_every_experiment_runs_and_only_what_is_missing_runs_again(dataset, tmp_path):
-    overrides = {"model.name": "compact", "train.epochs": 2, "train.batch_size": 16}
+def test_every_experiment_runs_and_only_what_is_missing_runs_again(small_dataset, tmp_path):
+    dataset, overrides = small_dataset, {"model.name": "compact", "train.epochs": 2, "train.batch_size": 16}
     metrics = ldlage.reproduce(dataset, tmp_path, overrides=overrides)
     methods = metrics["methods"]
-    assert len({method["mae"] for method in methods.values()}) == 13 and metrics["n"] == 300
+    assert len({method["mae"] for method in methods.values()}) == 20 and not metrics["not_run"] and metrics["n"] == 300
     assert all(method["mae"] < 7 for name, method in methods.items() if name[:3] in ("gpr", "svr"))  # median: 12.7
-    assert "nll" in methods["gpr-10"] and "nll" not in methods["regression"] and methods["regression"]["mae"] < 12.7
+    assert "nll" in methods["gpr-10"] and "nll" not in methods["svr-linear"] and methods["regression"]["mae"] < 12.7
     spread = metrics["spread"]["median_std"]["gpr-1000"]
     assert spread["adults"] < 1.5 * spread["children"]
     assert metrics["published"] is None and "winner" not in metrics
@@ -70,4 +70,5 @@ def test_every_experiment_runs_and_only_what_is_missing_runs_again(dataset, tmp_
     again = ldlage.reproduce(real, tmp_path, overrides=overrides)
     assert [path.parent.name for path, then in written.items() if path.stat().st_mtime_ns != then] == ["gpr-10"]
     assert again["methods"]["gpr-10"]["mae"] == pytest.approx(methods["gpr-10"]["mae"], abs=0.01)
-    assert again["published"]["ldl"]["mae"] == 5.43 and "and not run here" in (tmp_path / "report.html").read_text()
+    assert again["published"].keys() == methods.keys()  # no row is only quoted
+    assert again["published"]["ldl"]["mae"] == 5.43 and "Published" in (tmp_path / "report.html").read_text()
