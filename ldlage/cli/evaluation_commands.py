@@ -7,6 +7,7 @@ from typer import Argument, Option
 
 import ldlage
 from ldlage.cli.options import (
+    Code,
     Config,
     DatasetPath,
     Level,
@@ -27,11 +28,12 @@ def evaluate(
     level: Level = 0.9,
     all: Annotated[bool, Option("--all", help="Use the training side too.")] = False,
     other_people: OtherPeople = False,
+    code: Code = None,
 ) -> None:
     """Test a model on subjects that it has not seen, or score a file of predictions."""
     from ldlage.cli import evaluation_output, output
 
-    options: dict[str, Any] = {"level": level, "all": all, "other_people": other_people}
+    options: dict[str, Any] = {"level": level, "all": all, "other_people": other_people, "code": code}
     metrics = ldlage.evaluate(model, dataset, out, overrides=overrides(settings), **options)
     (evaluation_output.print_external if "predictions" in metrics else output.print_metrics)(metrics)
     output.print_places(out, Report="report.html")
@@ -46,6 +48,5 @@ def roles(
 ) -> None:
     """List the images that `train` trains, validates, calibrates and tests on, as CSV."""
     from ldlage.cli import evaluation_output
-    from ldlage.commands.roles import roles
 
-    evaluation_output.print_roles(roles(dataset, out, config=config, overrides=overrides(settings)), out)
+    evaluation_output.print_roles(ldlage.roles(dataset, out, config=config, overrides=overrides(settings)), out)

@@ -22,9 +22,11 @@ from ldlage.inference.predictor import Model, load
 from ldlage.io import destination, records, storage
 from ldlage.io.csv_output import frame_to_csv
 from ldlage.io.recipes import load_settings
+from ldlage.models import user_code
 from ldlage.reports.evaluation_page import render, render_external
 
 
+@user_code.applied
 def evaluate(
     model: storage.PathLike,
     dataset: storage.PathLike,
@@ -33,6 +35,7 @@ def evaluate(
     level: float = DEFAULT_LEVEL,
     all: bool = False,
     other_people: bool = False,
+    code: storage.PathLike | None = None,
     overrides: Overrides | None = None,
 ) -> dict[str, Any]:
     """Tests a model on a data set's test side, or on `all` sides, and returns what it writes to metrics.json.
@@ -47,8 +50,8 @@ def evaluate(
     if rows.empty:
         raise UserError(f"{data.url} has no test side. Pass --all to evaluate on every row.")
     if external.is_table(url):
-        if level != DEFAULT_LEVEL or other_people:
-            raise UserError(f"--level and --other-people are for a model. {url} is scored as it stands.")
+        if level != DEFAULT_LEVEL or other_people or code:
+            raise UserError(f"--level, --other-people and --code are for a model. {url} is scored as it stands.")
         results = ExternalResults(storage.basename(url), data, rows, external.read_predictions(url, rows, index))
         job = [digest(results.found.to_numpy().tolist()), data.manifest.fingerprint, all]
         destination.claim(folder, {"command": "evaluate", "job": job})

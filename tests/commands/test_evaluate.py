@@ -103,3 +103,20 @@ def test_what_cannot_be_evaluated_is_refused(walkers, dataset, run, tmp_path):
         ldlage.evaluate(run, dataset, tmp_path / "out", level=0.99)
     with pytest.raises(UserError, match="already holds"):
         ldlage.evaluate(run, dataset, run)
+
+
+@pytest.mark.slow
+def test_a_network_of_ones_own_needs_its_code_and_may_have_no_saliency(dataset, tmp_path):
+    source = """from torch import nn
+class Blind(nn.Linear):
+    def forward(self, x): return super().forward(x.detach().mean((1, 3)))
+def blind(shape, outputs): return Blind(shape[1], outputs)
+"""
+    code, run = write(tmp_path, {"mine.py": source}) / "mine.py", tmp_path / "run"
+    ldlage.train(dataset, run, code=code, overrides={"model.name": "mine:blind", "train.epochs": 1})
+    with pytest.raises(UserError, match=r"Pass --code mine\.py"):
+        ldlage.evaluate(run, dataset, tmp_path / "out")
+    cli("evaluate", run, dataset, tmp_path / "out", "--code", code)
+    assert (tmp_path / "out/predictions.csv").read_text() == (run / "predictions.csv").read_text()
+    report = (tmp_path / "out/report.html").read_text()
+    assert "The worst errors" in report and "Where the model looks" not in report

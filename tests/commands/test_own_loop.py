@@ -15,43 +15,41 @@ from torch.utils.data import DataLoader
 import ldlage
 from ldlage import UserError
 from ldlage.cli.evaluation_output import print_external
-from ldlage.commands.dataset import dataset as open_role
-from ldlage.commands.roles import roles
 from ldlage.config import HoldoutConfig
 from ldlage.data.dataset import Dataset
 from ldlage.splits.folds import plan_folds
 
 
 def test_the_lists_are_the_roles_that_train_used(dataset, model, tmp_path):
-    tables = roles(dataset, tmp_path)
+    tables = ldlage.roles(dataset, tmp_path)
     assert {role: len(table) for role, table in tables.items() if role != "test"} == model.card.subjects
     assert sorted(pd.concat(tables.values())["source"]) == rows_of(dataset).index.tolist()
     for role, table in tables.items():
         assert set(model.seen().knows_subjects(table["subject"])) == {role != "test"}
         assert pd.read_csv(tmp_path / f"{role}.csv")["source"].tolist() == table["source"].tolist()
-        assert open_role(dataset, role).rows["source"].tolist() == table["source"].tolist()
+        assert ldlage.dataset(dataset, role).rows["source"].tolist() == table["source"].tolist()
     planned = plan_folds(Dataset.open(dataset), None, 1, False, None)[0].rows(HoldoutConfig())
     assert all(table["source"].tolist() == planned[role]["source"].tolist() for role, table in tables.items())
 
     (tmp_path / "test.csv").write_text("filled in")
-    roles(dataset, tmp_path)
+    ldlage.roles(dataset, tmp_path)
     assert (tmp_path / "test.csv").read_text() == "filled in"
     with pytest.raises(UserError, match="already holds"):
-        roles(dataset, tmp_path, overrides={"holdout.seed": 1})
+        ldlage.roles(dataset, tmp_path, overrides={"holdout.seed": 1})
 
 
 def test_holdout_settings_and_recipes_deal_the_roles(dataset):
-    assert len(open_role(dataset, "validation", overrides={"holdout.validation": 0.1})) == 30
-    assert len(open_role(dataset, config="paper")) == 300
+    assert len(ldlage.dataset(dataset, "validation", overrides={"holdout.validation": 0.1})) == 30
+    assert len(ldlage.dataset(dataset, config="paper")) == 300
     with pytest.raises(UserError, match="has the role calibration"):
-        open_role(dataset, "calibration", config="paper")
+        ldlage.dataset(dataset, "calibration", config="paper")
     with pytest.raises(UserError, match="train, validation, calibration, test, not 'val'"):
-        open_role(dataset, "val")
+        ldlage.dataset(dataset, "val")
 
 
 def test_workers_share_the_pixels_of_a_remote_data_set(dataset):
     fsspec.filesystem("memory").put(str(dataset), "/own-loop", recursive=True)
-    test = open_role("memory://own-loop", role="test")
+    test = ldlage.dataset("memory://own-loop", role="test")
     fsspec.filesystem("memory").rm("/own-loop", recursive=True)  # so no worker reads it again
     stored = Dataset.open(dataset)
     rows = stored.index().query("side == 'test'")
@@ -64,7 +62,7 @@ def test_workers_share_the_pixels_of_a_remote_data_set(dataset):
 
 def test_the_temporary_file_is_private_and_goes_with_its_owner(dataset, tmp_path, monkeypatch):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
-    held = [open_role(dataset, "validation")]
+    held = [ldlage.dataset(dataset, "validation")]
     image, sent = held[0][3][0], pickle.dumps(held[0])
     assert [path.stat().st_mode & 0o777 for path in tmp_path.iterdir()] == [0o600]
     held.clear()
@@ -73,7 +71,7 @@ def test_the_temporary_file_is_private_and_goes_with_its_owner(dataset, tmp_path
 
 
 def test_the_test_list_is_a_template_for_predictions(dataset, tmp_path):
-    table = roles(dataset, tmp_path / "roles")["test"]
+    table = ldlage.roles(dataset, tmp_path / "roles")["test"]
     with pytest.raises(UserError, match="Bad rows: 300\n  row 2: it has no age"):
         ldlage.evaluate(tmp_path / "roles/test.csv", dataset, tmp_path / "out")
     table.assign(age=table["true_age"] + np.resize([2, -6], 300)).to_csv(theirs := tmp_path / "<b>.csv")
