@@ -37,6 +37,8 @@ class ParentModel:
         """Gives the run's settings the parent's architecture and, unless they name another that fits, its loss."""
         loss = self.card.architecture.loss
         if "name" not in settings.loss.model_fields_set:
+            if loss != "ldl" and (ignored := sorted(settings.loss.model_fields_set)):
+                raise UserError(f"loss.{ignored[0]} is a setting of loss.name=ldl, and {self.url} has the loss {loss}.")
             settings = settings.changed({"loss.name": loss})
         elif loss != settings.loss.name and not all(map(estimator.takes_logits, (loss, settings.loss.name))):
             raise UserError(

@@ -19,6 +19,7 @@ from ldlage.data.dataset import Dataset
 from ldlage.models import user_code
 from ldlage.splits.folds import plan_folds
 from ldlage.training.checkpoints import CheckpointStore
+from ldlage.training.finetune import ParentModel
 from ldlage.training.plan import ModelPlan
 from ldlage.training.run_folder import Run
 from ldlage.training.samples import read_samples
@@ -109,6 +110,16 @@ def test_code_runs_only_if_it_is_named_and_unchanged(own_model, stopped, dataset
     first, second = (ldlage.load(own_model, code=file) for file in (own_model / "mine.py", tmp_path / "crlf.py"))
     assert first.predict(a_gei())[0].age == second.predict(a_gei())[0].age
     assert user_code.current() is None
+
+
+def test_fine_tuning_keeps_the_loss_unless_another_fits_the_outputs(own_model, stopped, mine):
+    with user_code.using(mine):
+        parent = ParentModel.open(own_model, stopped.data, other_people=False)
+    assert parent.apply(Settings()).loss.name == "mine:loss"
+    assert parent.apply(Settings.from_flat({"loss.name": "ldl"})).loss.name == "ldl"
+    for changes, cause in (({"loss.name": "corn"}, "do not suit"), ({"loss.sigma": 3}, "has the loss mine:loss")):
+        with pytest.raises(UserError, match=cause):
+            parent.apply(Settings.from_flat(changes))
 
 
 def test_dropout_follows_the_seed(stopped, tmp_path):
