@@ -8,22 +8,24 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
+import yaml
 from pydantic import TypeAdapter, ValidationError
 
 import ldlage
 from ldlage import console
 from ldlage.config import Overrides, Settings, flatten
 from ldlage.errors import UserError
-from ldlage.io import storage
+from ldlage.io import storage, tables
 from ldlage.io.filesystems import file_of
 from ldlage.io.recipes import load_settings, read_named, shipped
 from ldlage.models import user_code
 from ldlage.models.user_code import UserCode
-from ldlage.runtime.jobs import CODE_FOLDER, JobClient
+from ldlage.runtime.jobs import OWN_FOLDER, JobClient
 
 DEFAULT_ADDRESS = "http://127.0.0.1:8265"  # where `kubectl port-forward` and `ray dashboard` bring it
-COMMANDS = ("synth", "prepare", "split", "train", "tune", "reproduce", "calibrate", "evaluate", "predict")
+COMMANDS = ("synth", "prepare", "split", "train", "tune", "compare", "reproduce", "calibrate", "evaluate", "predict")
 PATHS = {"source", "dataset", "run", "out", "model", "inputs", "labels", "test_list", "split", "start_from", "plot"}
+SEARCHING = ("tune", "compare")  # to them, a list or a range is a space to search
 NOT_OPTIONS = {"address", "overrides"}  # of a command's Python parameters
 
 
@@ -53,7 +55,7 @@ def submit(
         raise UserError(f"--address is the URL of Ray's dashboard, such as {DEFAULT_ADDRESS}, not {address}.")
 
     client = JobClient(address, name := f"ldlage-{planned.words[0]}-{uuid.uuid4().hex[:8]}")
-    client.submit(planned.words, planned.recipes, planned.code, shared_disk)
+    client.submit(planned.words, planned.recipes, planned.files, shared_disk)
     console.info(f"Submitted {name}. {client.how_to_follow if detach else 'It goes on if you stop this command.'}")
     return Submission(name, None if detach else client.follow())
 
@@ -64,7 +66,7 @@ class Job:
 
     words: list[str]  # after `ldlage`
     recipes: dict[str, Any]  # the user's own, by the names that `words` gives them
-    code: UserCode | None = None
+    files: dict[str, str]  # the text of the user's code and of their methods' recipes, by file name
 
     @classmethod
     def read(cls, name: storage.PathLike, overrides: Overrides) -> Self:
@@ -78,18 +80,34 @@ class Job:
         if missing := [key for key, value in given.items() if value in ("", None)]:
             raise UserError(f"The job {name} needs {' '.join(f'{key}=...' for key in missing)}")
         fixed = {
-            key: value for key, value in settings.items() if command != "tune" or not isinstance(value, list | dict)
+            key: value
+            for key, value in settings.items()
+            if command not in SEARCHING or not isinstance(value, list | dict)
         }
         configs = _as_list(given.pop("config", []))
         load_settings([each for each in configs if each != "best"], fixed, Settings.model_fields)
         own = {each: f"recipe-{n}" for n, each in enumerate(configs) if each not in (*shipped("configs"), "best")}
         given |= {"config": [own.get(each, each) for each in configs]} if configs else {}
         recipes = {title: read_named("configs", each) for each, title in own.items()}
-        code = UserCode.read(given["code"]) if "code" in given else None
-        given |= {"code": f"{CODE_FOLDER}/{code.file}"} if code else {}
+        code, files = UserCode.read(given["code"]) if "code" in given else None, {}
+        if code:
+            given["code"], files[code.file] = f"{OWN_FOLDER}/{code.file}", code.source
+        if "method" in given:
+            given["method"] = [_method(os.fspath(each), files) for each in _as_list(given["method"])]
         with user_code.using(code):
             user_code.needed_by(*(fixed.get(key, "") for key in ("model.name", "loss.name")))
-        return cls(_words(command, given, settings), recipes, code)
+        return cls(_words(command, given, settings), recipes, files)
+
+
+def _method(word: str, files: dict[str, str]) -> str:
+    """Adds a method's recipe file to `files`, under the name that it has in the table. Predictions stay in place."""
+    if storage.suffix(word) not in (".yaml", ".yml"):
+        return _path("method", word) if storage.suffix(word) in tables.SUFFIXES else word
+    if (name := storage.basename(word)) in files:
+        raise UserError(f"Two methods' files are called {name}. Rename one.")
+    load_settings(word, None, ())
+    files[name] = yaml.safe_dump(read_named("configs", word))
+    return f"{OWN_FOLDER}/{name}"
 
 
 def _words(command: str, given: Mapping[str, Any], settings: Mapping[str, Any]) -> list[str]:
@@ -121,7 +139,7 @@ def _words(command: str, given: Mapping[str, Any], settings: Mapping[str, Any]) 
 
 def _typed(name: str, value: Any, annotation: Any) -> Any:
     try:
-        return value if name in ("config", "code") else TypeAdapter(annotation).validate_python(value)
+        return value if name in ("config", "code", "method") else TypeAdapter(annotation).validate_python(value)
     except ValidationError as error:
         raise UserError(f"Bad option {name}={_text(value)}: {error.errors()[0]['msg']}.") from error
 

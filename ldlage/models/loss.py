@@ -37,9 +37,9 @@ def expected_age(log_estimate: Tensor) -> Tensor:
     return (log_estimate.exp() * arange(log_estimate.shape[1], device=log_estimate.device)).sum(1)
 
 
-def point_estimate(outputs: Tensor) -> Tensor:
-    """Eq. 7, or the single output of the paper's regression baseline. (N, K) or (N, 1) -> (N,)."""
-    return outputs[:, 0].float() if outputs.shape[1] == 1 else expected_age(outputs.float().log_softmax(1))
+def point_estimate(logits: Tensor) -> Tensor:
+    """Eq. 7, from logits. (N, K) -> (N,)."""
+    return expected_age(logits.float().log_softmax(1))
 
 
 def joint_loss(logits: Tensor, ages: Tensor, sigma: Scalar, kl_weight: Scalar, mae_weight: Scalar) -> Tensor:

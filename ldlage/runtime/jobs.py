@@ -17,12 +17,12 @@ from ray.job_submission import JobStatus, JobSubmissionClient
 
 from ldlage import console
 from ldlage.errors import UserError
+from ldlage.io import storage
 from ldlage.io.recipes import shipped
-from ldlage.models.user_code import UserCode
 from ldlage.runtime import environment
 from ldlage.runtime.paths import NO_SHARED_DISK
 
-CODE_FOLDER = "user-code"  # in the job's working directory; no import can reach into a folder of this name
+OWN_FOLDER = "user-code"  # in the job's working directory; no import can reach into a folder of this name
 
 
 class JobClient:
@@ -30,23 +30,23 @@ class JobClient:
         self._address, self._name = address, name
         self.how_to_follow = f"`ray job logs {name} --address {address}` shows its log, and `ray job stop` ends it."
 
-    def submit(self, words: list[str], recipes: Mapping[str, Any], code: UserCode | None, shared_disk: bool) -> None:
-        """Starts `ldlage WORDS` on the cluster's head, with this package and the user's recipes and code."""
+    def submit(self, words: list[str], recipes: Mapping[str, Any], files: Mapping[str, str], shared_disk: bool) -> None:
+        """Starts `ldlage WORDS` on the cluster's head, with this package and the user's recipes and other files."""
         address = self._address
         try:
             with tempfile.TemporaryDirectory() as folder, console.without_logging():
                 stage(recipes, package := Path(folder, "ldlage"))
-                if code:
-                    code.copy_to(str(Path(folder, "job", CODE_FOLDER)))
+                for name, text in files.items():
+                    storage.write(str(Path(folder, "job", OWN_FOLDER, name)), text.encode())
                 with environment.variables({"RAY_API_SERVER_ADDRESS": address}):  # which beats the argument
                     self._client = JobSubmissionClient(address)
                 self._client.submit_job(  # in a directory where no checkout can shadow our package
-                    entrypoint=f"{'' if code else 'cd / && '}python -m ldlage {shlex.join(words)}",
+                    entrypoint=f"{'' if files else 'cd / && '}python -m ldlage {shlex.join(words)}",
                     submission_id=self._name,
                     runtime_env={
                         "py_modules": [str(package)],
                         "env_vars": {} if shared_disk else {NO_SHARED_DISK: "1"},
-                        **({"working_dir": str(Path(folder, "job"))} if code else {}),
+                        **({"working_dir": str(Path(folder, "job"))} if files else {}),
                     },
                 )
         except AuthenticationError as error:

@@ -15,8 +15,8 @@ from ldlage.errors import UserError
 from ldlage.images.pixels import Preprocessing
 from ldlage.inference.card import Epoch
 from ldlage.inference.forward import logits
-from ldlage.models import estimator, networks, user_code
-from ldlage.models.heads import Head, SoftmaxHead
+from ldlage.models import estimator, user_code
+from ldlage.models.heads import Head
 from ldlage.models.loss import mae_loss, point_estimate
 from ldlage.training import distributed
 from ldlage.training.checkpoints import AsyncSaver, Checkpoint, CheckpointStore
@@ -58,17 +58,12 @@ class TrainSpec:
     preprocessing: Preprocessing
     batch_plan: BatchPlan
     checkpoints: CheckpointStore
-    regress_from: float | None = None  # for the paper's regression baseline: one output, which starts at this age
     start_from: Callable[[], dict[str, Tensor]] | None = None  # gives the weights to fine-tune
     code: user_code.UserCode | None = None  # if the network or the loss is the user's own
 
     def build_network(self) -> nn.Module:
         """Builds the network, with its first weights."""
         model, shape, seed = self.settings.model, self.preprocessing.shape, self.settings.train.seed
-        if self.regress_from is not None:
-            network = networks.build(model.name, shape, 1, seed, model.pretrained)
-            nn.init.constant_([*network.parameters()][-1], self.regress_from)
-            return network
         with user_code.using(self.code):
             network = estimator.build(model.name, self.settings.loss.name, shape, model.bins, seed, model.pretrained)
         if self.start_from:
@@ -76,8 +71,6 @@ class TrainSpec:
         return network
 
     def head_of(self, network: nn.Module) -> Head:
-        if self.regress_from is not None:
-            return SoftmaxHead(1, lambda outputs, ages: mae_loss(outputs[:, 0], ages))
         if isinstance(network, estimator.Estimator):
             return network.head
         with user_code.using(self.code):
@@ -93,7 +86,7 @@ class TrainSpec:
     def step_key(self) -> tuple:
         """Trainings that agree in this key can share one compiled step."""
         train = self.settings.train
-        shapes = self.settings.model, self.settings.loss.name, self.preprocessing, self.batch_plan, self.regress_from
+        shapes = self.settings.model, self.settings.loss.name, self.preprocessing, self.batch_plan
         return *shapes, self.code, train.augment, train.tuned
 
 

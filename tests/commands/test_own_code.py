@@ -144,7 +144,7 @@ def test_an_embedding_is_what_the_last_layer_reads(model, own_model, mine, tmp_p
 def test_a_job_takes_its_code_along(mine):
     given = {"dataset": "s3://lab/data", "run": "s3://lab/run"} | OWN
     job = Job.read("train", given | {"code": mine})
-    assert (parse(shlex.join(["ldlage", *job.words]))["code"], job.code.source) == ("user-code/mine.py", MINE)
+    assert (parse(shlex.join(["ldlage", *job.words]))["code"], job.files) == ("user-code/mine.py", {"mine.py": MINE})
     with pytest.raises(UserError, match=r"Pass --code mine\.py"):
         Job.read("train", given)
 

@@ -55,6 +55,16 @@ def test_a_job_that_cannot_work_is_refused_before_it_leaves(overrides, cause):
         Job.read("train", example("train") | overrides)
 
 
+def test_a_comparison_takes_its_methods_recipes_along_but_no_predictions(tmp_path):
+    write(tmp_path, {"wide.yaml": "# password: hunter2\nloss: {sigma: 5}"})
+    methods = ["corn", str(tmp_path / "wide.yaml"), "s3://lab/theirs.csv"]
+    job = Job.read("compare", example("compare") | {"method": methods})
+    assert parse(shlex.join(["ldlage", *job.words]))["method"] == ["corn", "user-code/wide.yaml", methods[2]]
+    assert job.files == {"wide.yaml": "loss:\n  sigma: '5'\n"}
+    with pytest.raises(UserError, match="a path on this machine"):
+        Job.read("compare", example("compare") | {"method": "theirs.csv"})
+
+
 def test_only_the_package_and_the_named_settings_are_shipped(tmp_path):
     write(tmp_path, {"mine.yaml": "# password: hunter2\ntrain: {epochs: 3}", "data.csv": "x"})
     job = Job.read("train", example("train") | {"config": ["paper", str(tmp_path / "mine.yaml")]})

@@ -39,11 +39,12 @@ def assert_tuned(messages):
     assert "Using the tuned step" in messages and not FALLBACK.search(messages), messages
 
 
-def train_here(dataset, folder, name, tuned, epochs=12):
+def train_here(dataset, folder, name, tuned, epochs=12, loss="ldl"):
     data, events = Dataset.open(dataset), []
     rows = holdout.by_role(data.index(), HoldoutConfig())
     train = {"epochs": epochs, "batch_size": 32, "tuned": tuned}
-    spec = train_spec(data, rows, Settings(model={"name": name, "pretrained": False}, train=train), str(folder))
+    settings = Settings(model={"name": name, "pretrained": False}, loss={"name": loss}, train=train)
+    spec = train_spec(data, rows, settings, str(folder))
     trainer = Trainer(spec, 0, torch.device(DEVICE), events.append)
     trainer.fit(read_samples(data, rows["train"]), read_samples(data, rows["test"]))
     return trainer.state, "\n".join(event for event in events if isinstance(event, str))
@@ -64,6 +65,13 @@ def test_the_tuned_step_trains_as_the_plain_one(dataset, name, request, tmp_path
     for epoch in (0, -1):
         assert tuned.progress.history[epoch].loss == pytest.approx(plain.progress.history[epoch].loss, rel=0.2)
     assert tuned.progress.curve[-1] < 1.25 * plain.progress.curve[-1] < 10  # always answering the median gives 12.7
+
+
+@pytest.mark.parametrize(("name", "loss"), [("geinet", "coral"), ("multi-task", "corn")])
+def test_the_tuned_step_takes_other_heads(dataset, name, loss, tmp_path):
+    state, said = train_here(dataset, tmp_path, name, tuned=True, loss=loss)
+    assert_tuned(said)
+    assert state.progress.curve[-1] < 10
 
 
 def test_fp16_inference_gives_the_ages_of_fp32_and_is_off_unless_asked_for(dataset, geinet, capfd):

@@ -75,7 +75,7 @@ def test_the_paper_recipe_is_section_5_2():
     settings = load_settings("paper", None, Settings.model_fields)
     train = settings.train
     assert (train.epochs, train.batch_size, train.augment, settings.model.bins) == (100, 128, False, 101)
-    assert settings.loss.model_dump() == {"sigma": 1, "sigma_growth": 0, "kl_weight": 1, "mae_weight": 1}
+    assert settings.loss.model_dump() == {"name": "ldl", "sigma": 1, "sigma_growth": 0, "kl_weight": 1, "mae_weight": 1}
     assert settings.holdout.validation == settings.holdout.calibration == 0
 
     ours, plain = (networks.build("geinet", (32, 32, 1), 101) for _ in range(2))

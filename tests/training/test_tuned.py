@@ -13,7 +13,7 @@ import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from ldlage.config import TrainConfig
-from ldlage.models import networks
+from ldlage.models import estimator, networks
 from ldlage.models.heads import Head
 from ldlage.training.augment import DRAWS
 from ldlage.training.optimizers import Optimizer
@@ -30,14 +30,15 @@ def test_the_geinet_rewrite(check, interpret):
     assert (result.returncode, result.stdout.strip()) == (0, "passed"), result.stderr
 
 
-@pytest.mark.parametrize("name", ["compact", "geinet"])
-def test_only_a_step_that_agrees_with_the_plain_network_is_used(name):
+@pytest.mark.parametrize(("name", "loss"), [("compact", "ldl"), ("geinet", "coral")])
+def test_only_a_step_that_agrees_with_the_plain_network_is_used(name, loss):
     torch.manual_seed(0)
-    network, told = networks.build(name, (32, 32, 1), 101), []
-    objective = Objective(network, Head(101), torch.ones(5), "photo")
+    network, told = estimator.build(name, loss, (32, 32, 1), 101), []
+    body = estimator.body_of(network)
+    objective = Objective(body, Head(101) if body is network else network.head, torch.ones(5), "photo")
     batch = Batch(torch.randint(256, (16, 32, 32, 1), dtype=torch.uint8), 90 * torch.rand(16), torch.rand(16, DRAWS))
     before = {key: value.clone() for key, value in network.state_dict().items()}
-    wrong = dataclasses.replace(objective, forward=lambda x: network(x.flip(2)), bf16=True)
+    wrong = dataclasses.replace(objective, forward=lambda x: body(x.flip(2)), bf16=True)
     right = torch.compile(dataclasses.replace(objective, bf16=True).loss, backend="aot_eager", fullgraph=True)
 
     def broken():
