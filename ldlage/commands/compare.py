@@ -16,6 +16,7 @@ from ldlage.evaluation.external import read_predictions
 from ldlage.io import records, storage
 from ldlage.io.csv_output import frame_to_csv
 from ldlage.io.recipes import Recipes, load_settings, recipe_names
+from ldlage.models import user_code
 from ldlage.reports import compare_page, latex
 from ldlage.runtime import cluster, resources
 from ldlage.runtime.tune import TrialResources, run_tasks, run_trials
@@ -32,20 +33,22 @@ from ldlage.tuning.study import Experiment, Study
 MAX_SEEDS = 1000
 
 
+@user_code.applied
 def compare(
     dataset: storage.PathLike,
     run: storage.PathLike,
     *,
     method: storage.PathLike | Sequence[storage.PathLike] = (),
     seeds: int = 3,
+    code: storage.PathLike | None = None,
     config: Recipes = None,
     overrides: Overrides | None = None,
     address: str | None = None,
 ) -> dict[str, Any]:
     """Runs, resumes or extends a comparison. Returns what it writes to metrics.json.
 
-    A method is the name of a loss, a network, a recipe or a classical method, or a recipe file, or a file of
-    predictions. `config` and `overrides` hold for all of them.
+    A method is the name of a loss, a network, a recipe, a classical method or a function in `code`; or a recipe file;
+    or a file of predictions. `config` and `overrides` hold for all of them.
     """
     if not 1 <= seeds <= MAX_SEEDS:
         raise UserError(f"--seeds is the number of times to train each network: from 1 to {MAX_SEEDS:,}.")
@@ -114,7 +117,8 @@ def _tune(study: Study, capacity: resources.Capacity | None) -> dict[str, Values
         each = _resources(study, capacity, left)
         ranking = plural(study.rows["validation"]["subject"].nunique(), "validation subject")
         console.info(f"Tuning each network with {plural(budget.trials, 'trial')}, ranked on {ranking}: {each}")
-        make_task = functools.partial(budget_task, {name: s.space.base for name, s in searches.items()}, study.folder)
+        bases = {name: search.space.base for name, search in searches.items()}
+        make_task = user_code.carrying(functools.partial(budget_task, bases, study.folder))
         with console.progress("Tuning") as show:
             run_trials(BudgetQueue(searches, show), make_task, each, study.data, [study.rows], study.folder)
     return {name: chosen_values(search) for name, search in searches.items()}

@@ -10,6 +10,7 @@ from ldlage.errors import UserError
 from ldlage.evaluation import published
 from ldlage.io import storage
 from ldlage.io.recipes import Recipes, load_settings, recipe_names
+from ldlage.models import user_code
 from ldlage.models.estimator import WITH_GENDER
 from ldlage.reports import paper_page
 from ldlage.splits.folds import plan_folds
@@ -21,10 +22,12 @@ from ldlage.tuning.study import Study
 SECTIONS = ("model", "train", "report", "tune.parallel", "tune.per_gpu")
 
 
+@user_code.applied
 def reproduce(
     dataset: storage.PathLike,
     run: storage.PathLike,
     *,
+    code: storage.PathLike | None = None,
     config: Recipes = None,
     overrides: Overrides | None = None,
     address: str | None = None,

@@ -7,6 +7,7 @@ from typing import Any, Self
 from ldlage.config import LDL_KEYS, Overrides, Settings, flatten
 from ldlage.errors import UserError
 from ldlage.io import storage
+from ldlage.models import user_code
 from ldlage.tuning.methods import NAMING, OWN_SECTIONS, stated_keys
 from ldlage.tuning.search import Search
 from ldlage.tuning.space import SEED, Space, Values
@@ -80,7 +81,7 @@ class BudgetQueue:
 
 def budget_task(bases: Mapping[str, Settings], run: str, config: TrialConfig) -> Task:
     method, _, trial = config["name"].partition("/")
-    return trial_task(bases[method], storage.join(run, "methods", method), config | {"name": trial})
+    return user_code.carrying(trial_task(bases[method], storage.join(run, "methods", method), config | {"name": trial}))
 
 
 def chosen_values(search: Search) -> Values:

@@ -67,7 +67,7 @@ class NetworkExperiment:
         checkpoints = [spec.final_checkpoint() for spec in members]
         plan.save_model(checkpoints)
 
-        model = load(plan.model, plan.device)
+        model = load(plan.model, plan.device, code=plan.spec.code)
         outputs, calibration = model.outputs(plan.data.pixels(plan.rows["test"])), model.card.calibration
         found = Estimates.of(outputs.logits, calibration)
         answers = {"age": found.age, "log_p": found.log_p, "std": found.std}

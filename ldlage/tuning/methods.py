@@ -3,17 +3,21 @@
 import os
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import Any, Self
 
+import torch
+
 from ldlage import console
 from ldlage.baselines.methods import METHODS
-from ldlage.config import LOSS_NAMES, NETWORK_NAMES, Overrides, Settings, flatten
+from ldlage.config import LOSS_NAMES, NETWORK_NAMES, OWN_NAME, Overrides, Settings, flatten
 from ldlage.data.dataset import Dataset
 from ldlage.errors import UserError
 from ldlage.io import storage, tables
 from ldlage.io.recipes import load_settings, shipped
+from ldlage.models import user_code
 from ldlage.training.plan import recipes_for
 from ldlage.training.run_folder import MAY_CHANGE
 
@@ -39,7 +43,8 @@ class ComparedMethod:
             return cls(word)
         if suffix in tables.SUFFIXES:
             return cls(stem, predictions=storage.to_url(word))
-        name, own = (stem, _recipe(word, data)) if suffix in (".yaml", ".yml") else (word, _named(word, data))
+        is_file = suffix in (".yaml", ".yml")
+        name, own = (stem, _recipe(word, data)) if is_file else (word, _named(word, data, shared.model.bins))
         settings = shared.changed({key: value for key, value in own.items() if key in NAMING or key not in overrides})
         if beaten := [k for k, v in settings.flat(OWN_SECTIONS).items() if k in overrides and own.get(k, v) != v]:
             console.info(f"For {name} too, your {' and '.join(beaten)} replaces what its recipe says.")
@@ -71,7 +76,7 @@ def stated_keys(settings: Settings) -> dict[str, Any]:
     return flatten(settings.model_dump(mode="json", exclude_unset=True))
 
 
-def _named(word: str, data: Dataset) -> dict[str, Any]:
+def _named(word: str, data: Dataset, bins: int) -> dict[str, Any]:
     recipes = [name for name in (*shipped("configs"), "best") if not name.startswith("sweep-")]
     if word in LOSS_NAMES:
         return {"loss.name": word}
@@ -79,6 +84,8 @@ def _named(word: str, data: Dataset) -> dict[str, Any]:
         return _recipe(word, data)
     if word in NETWORK_NAMES or word.startswith("timm/"):
         return {"model.name": word}
+    if re.fullmatch(OWN_NAME, word):
+        return {"loss.name" if _is_a_loss(word, bins) else "model.name": word}
     raise UserError(
         f"No method {word}. Name a .yaml recipe, a .csv of predictions, or one of these.\n"
         f"  Losses: {', '.join(LOSS_NAMES)}\n"
@@ -87,6 +94,14 @@ def _named(word: str, data: Dataset) -> dict[str, Any]:
         f"  Classical: {', '.join(METHODS)}\n"
         "  Your own network or loss: mine:NAME, with --code mine.py"
     )
+
+
+def _is_a_loss(name: str, bins: int) -> bool:
+    """Tells the user's loss from their network by what it makes of logits and ages. If that fails, its name decides."""
+    function = user_code.function(name)
+    with suppress(Exception):  # a mistake in it is explained later, by the dry run
+        return isinstance(function(torch.zeros(2, bins), torch.ones(2)), torch.Tensor)
+    return "loss" in name.partition(":")[2].lower()
 
 
 def _recipe(word: str, data: Dataset) -> dict[str, Any]:

@@ -9,9 +9,10 @@ from ldlage.errors import UserError
 from ldlage.evaluation.comparison import MethodRun
 from ldlage.inference.posthoc import Roles
 from ldlage.io import storage
+from ldlage.models import user_code
 from ldlage.splits.folds import Fold
 from ldlage.training import run_folder
-from ldlage.training.plan import ModelPlan
+from ldlage.training.plan import ModelPlan, train_spec
 from ldlage.training.run_folder import Run
 from ldlage.tuning import experiments
 from ldlage.tuning.budget import Budget
@@ -81,15 +82,20 @@ class Study:
         """Refuses a method that does not suit the data, or whose folder holds another method of the same name."""
         if self.rows["test"].empty or self.rows["train"]["subject"].nunique() < 3:
             raise UserError(f"{self.data.url} needs a test side, and three subjects or more on its training side.")
-        for folder, settings in self.networks.items():
-            for variant in self.budget.space_for(settings).extremes() if self.budget else [settings]:
-                ModelPlan.of(self.data, self.fold, variant, folder)
+        specs = [
+            train_spec(self.data, self.rows, variant, folder)
+            for folder, settings in self.networks.items()
+            for variant in (self.budget.space_for(settings).extremes() if self.budget else [settings])
+        ]
+        if (code := user_code.current()) and not any(spec.code for spec in specs):
+            own = f"{code.file.removesuffix('.py')}:FUNCTION"
+            raise UserError(f"No method uses anything in {code.file}. Name {own} as a --method, or as model.name.")
         for method in self.methods:
             folder = self.folder_of(method)
             if not method.predictions and (changed := self._changes(method, folder)):
                 raise UserError(
-                    f"{folder} holds {method.name} with other settings: {' '.join(changed)}. "
-                    "Give the new method another name, or remove that folder to train it anew."
+                    f"{folder} holds {method.name} with other settings: {', '.join(changed)}. "
+                    "Remove that folder to train it anew, or give the new method another name."
                 )
 
     def write_methods(self) -> None:
@@ -114,6 +120,11 @@ class Study:
             return ["it was a network"] if begun else []
         if not begun:
             return ["it was no network"] if not self.answers_only and experiments.has_ended(folder) else []
-        then, now = begun.settings, self._record(method.settings).settings
-        budgets = [each["tune.trials"] or "null" for each in (then, now)]
-        return run_folder.differences(then, now) + ["tune.trials={} (now {})".format(*budgets)] * (len({*budgets}) > 1)
+        asked = self._record(method.settings)
+        changes = run_folder.differences(begun.settings, asked.settings)
+        then, now = (each.settings["tune.trials"] or "null" for each in (begun, asked))
+        if then != now:
+            changes.append(f"tune.trials={then} (now {now})")
+        if begun.code and asked.code and begun.code.sha256 != asked.code.sha256:
+            changes.append(f"{asked.code.file} has changed (the old one is {storage.join(folder, begun.code.file)})")
+        return changes
