@@ -101,7 +101,7 @@ def _is_a_loss(name: str, bins: int) -> bool:
     function = user_code.function(name)
     with suppress(Exception):  # a mistake in it is explained later, by the dry run
         return isinstance(function(torch.zeros(2, bins), torch.ones(2)), torch.Tensor)
-    return "loss" in name.partition(":")[2].lower()
+    return name.lower().endswith("loss")
 
 
 def _recipe(word: str, data: Dataset) -> dict[str, Any]:

@@ -12,8 +12,12 @@ from support import free_ports
 import ldlage
 from ldlage import UserError
 from ldlage.cli import output
+from ldlage.config import Settings
+from ldlage.data.dataset import Dataset
+from ldlage.models import user_code
 from ldlage.reports import latex
 from ldlage.runtime import tracking
+from ldlage.tuning.methods import read_methods
 
 QUICK = {"train.epochs": 2, "train.batch_size": 64, "tune.parallel": 1}
 
@@ -97,6 +101,26 @@ def test_a_mistake_is_named_before_anything_is_written(small_dataset, tmp_path, 
     with pytest.raises(UserError, match=message):
         ldlage.compare(small_dataset, tmp_path / "run", **options)
     assert not (tmp_path / "run").exists()
+
+
+def test_a_function_of_the_users_is_known_as_a_network_or_a_loss(small_dataset, tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "from torch import nn\n"
+        "def lossless(shape, outputs): return nn.Sequential(nn.Flatten(), nn.LazyLinear(outputs))\n"
+        "def soft(logits, ages): return nn.functional.cross_entropy(logits, ages.long())\n"
+        "def broken_loss(logits, ages): return logits @ ages\n"
+    )
+    with user_code.using(tmp_path / "mine.py"):
+        found = read_methods(
+            ["mine:soft", "mine:broken_loss", "mine:lossless"], Settings(), {}, Dataset.open(small_dataset)
+        )
+    assert [(each.settings.model.name, each.settings.loss.name) for each in found] == [
+        ("compact", "mine:soft"),
+        ("compact", "mine:broken_loss"),
+        ("mine:lossless", "ldl"),
+    ]
+    with pytest.raises(UserError, match=r"No method uses anything in mine\.py"):
+        ldlage.compare(small_dataset, tmp_path / "run", method="ldl", code=tmp_path / "mine.py")
 
 
 def test_no_text_becomes_a_command_of_latex():

@@ -1,6 +1,8 @@
 """The gait paper's baselines, and its whole experiment."""
 
 import json
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -72,3 +74,15 @@ def test_every_experiment_runs_and_only_what_is_missing_runs_again(small_dataset
     assert again["methods"]["gpr-10"]["mae"] == pytest.approx(methods["gpr-10"]["mae"], abs=0.01)
     assert again["published"].keys() == methods.keys()  # no row is only quoted
     assert again["published"]["ldl"]["mae"] == 5.43 and "Published" in (tmp_path / "report.html").read_text()
+
+
+@pytest.mark.slow
+def test_a_run_of_an_earlier_release_keeps_its_rows_and_gains_the_others(ray_session, tmp_path, capfd):
+    for name in ("380eed4", "380eed4-reproduce"):
+        shutil.unpack_archive(Path(__file__).parents[1] / f"released/{name}.tar.xz", tmp_path, filter="data")
+    run = tmp_path / "paper"
+    then = json.loads((run / "metrics.json").read_text())["methods"]
+    now = ldlage.reproduce(tmp_path / "dataset", run, config=run / "config.yaml")["methods"]
+    assert "Running 7 of 20 experiments" in capfd.readouterr().err and len(now) == 20
+    for name, method in then.items():
+        assert method.keys() <= now[name].keys() and now[name]["mae"] == pytest.approx(method["mae"])
