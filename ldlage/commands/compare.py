@@ -116,7 +116,7 @@ def _tune(study: Study, capacity: resources.Capacity | None) -> dict[str, Values
     if capacity and (left := sum(search.left for search in searches.values())):
         each = _resources(study, capacity, left)
         ranking = plural(study.rows["validation"]["subject"].nunique(), "validation subject")
-        console.info(f"Tuning each network with {plural(budget.trials, 'trial')}, ranked on {ranking}: {each}")
+        console.info(f"Tuning each network with up to {plural(budget.trials, 'trial')}, ranked on {ranking}: {each}")
         bases = {name: search.space.base for name, search in searches.items()}
         make_task = user_code.carrying(functools.partial(budget_task, bases, study.folder))
         with console.progress("Tuning") as show:

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import time
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -144,13 +144,15 @@ def run_tasks(
 class TrialActor(tune.Trainable):
     """A class, not a function: Tune then waits for `cleanup`, in which a stopped trial's Ray Train workers end."""
 
+    _crash: Exception | None = None  # once its message has gone to the driver
+
     def setup(self, config: TrialConfig, **shared: Any) -> None:
         torch.set_num_threads(shared["threads"])
         self._shared, self._results = shared, self._run(config, **shared)
 
     def reset_config(self, new_config: TrialConfig) -> bool:
         self._results.close()
-        self._results = self._run(new_config, **self._shared)
+        self._results, self._crash = self._run(new_config, **self._shared), None
         return True
 
     @staticmethod
@@ -159,6 +161,8 @@ class TrialActor(tune.Trainable):
         yield from make_task(config)(context)
 
     def step(self) -> dict[str, Any]:
+        if self._crash:
+            raise self._crash
         began = time.monotonic()
         try:
             result = next(self._results)
@@ -166,16 +170,11 @@ class TrialActor(tune.Trainable):
             cause = str(error) if isinstance(error, UserError) else NO_MEMORY
             result = TrialResult("diverged" if isinstance(error, Diverged) else "failed", error=cause)
         except Exception as error:  # Tune gets it at the next step, and tries again in a new process
-            result, self._results = TrialResult(error=first_line(error)), _raising(error)
+            result, self._crash = TrialResult(error=first_line(error)), error
         return dataclasses.asdict(result) | {"seconds": time.monotonic() - began}
 
     def cleanup(self) -> None:
         self._results.close()
-
-
-def _raising(error: Exception) -> Generator[TrialResult, None, None]:
-    yield from ()
-    raise error
 
 
 class _NotPickled:

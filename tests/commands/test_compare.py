@@ -123,6 +123,13 @@ def test_a_function_of_the_users_is_known_as_a_network_or_a_loss(small_dataset, 
         ldlage.compare(small_dataset, tmp_path / "run", method="ldl", code=tmp_path / "mine.py")
 
 
+@pytest.mark.slow
+def test_an_error_that_the_dry_run_misses_ends_the_command_with_its_message(small_dataset, tmp_path):
+    (code := tmp_path / "mine.py").write_text("def loss(logits, ages): return logits.mean() * {4: 1}[len(ages)]")
+    with pytest.raises(UserError, match=r"In mine:loss, seed 0: .* KeyError: 64\nThe same command runs what is left"):
+        ldlage.compare(small_dataset, tmp_path / "run", method="mine:loss", seeds=1, code=code, overrides=QUICK)
+
+
 def test_no_text_becomes_a_command_of_latex():
     assert latex.escape("[\\input{x}]\n100% #1 ~$^--") == (
         r"{[}\textbackslash{}input\{x\}{]} 100\% \#1 \textasciitilde{}\$\textasciicircum{}-{}-"
