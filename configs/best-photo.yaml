@@ -1,8 +1,7 @@
 # `--config best` for photos. It needs the `pretrained` extra, and in practice a GPU.
 model:
-  name: timm/resnet18.a1_in1k
-  members: 5
+  name: timm/convnext_tiny.fb_in22k_ft_in1k
+  members: 3
   mirror: true
 train:
-  epochs: 30
-  optimizer: adam
+  epochs: 10

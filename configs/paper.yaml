@@ -3,6 +3,7 @@
 model:
   name: geinet
   bins: 101
+  mirror: false
 loss:
   sigma: 1.0
   kl_weight: 1.0

@@ -15,6 +15,11 @@ NETWORK_NAMES = ("compact", "geinet", "densenet", "multi-task", "multi-stage")
 LOSS_NAMES = ("ldl", "regression", "cross-entropy", "coral", "corn", "mean-variance")
 OWN_NAME = r"[^:/]+:\w+"  # a function in the file of --code, such as mine:tiny
 LDL_KEYS = ("loss.sigma", "loss.sigma_growth", "loss.kl_weight", "loss.mae_weight")  # no other loss has a use for them
+PRETRAINED_RATES = {  # the peak rate and the layer-wise decay, by the first pattern that a timm name matches
+    "resnet|resnext|densenet|efficientnet|mobilenet|regnet": (2e-3, 0.9),
+    "convnext": (1e-3, 0.85),
+    "": (2e-4, 0.8),  # transformers lose what they know at a higher rate
+}
 
 
 class Section(BaseModel):
@@ -93,7 +98,7 @@ class TrainConfig(Section):
     device: Literal["auto", "cpu", "gpu"] = Field(
         "auto", description="`auto` takes GPUs if the cluster has or can get any"
     )
-    tuned: bool = Field(True, description="On a GPU: a compiled bf16 step, and GEINet's fp16 inference")
+    tuned: bool = Field(True, description="A bf16 step, compiled on a GPU, and GEINet's fp16 inference there")
     checkpoint_seconds: float = Field(60, ge=0, description="Time between checkpoints")
     memory_gb: float | None = Field(
         None, gt=0, description="Images that a worker may hold, before it streams; half of its share of a node"
@@ -163,8 +168,19 @@ class Settings(Section):
     def flat(self, sections: Collection[str]) -> dict[str, Any]:
         return flatten(self.model_dump(mode="json", include=set(sections)))
 
+    def stated(self) -> dict[str, Any]:
+        """Returns the flat settings that were given, and not left to their defaults."""
+        return flatten(self.model_dump(mode="json", exclude_unset=True))
+
     def changed(self, changes: Overrides) -> "Settings":
-        return Settings.from_flat(flatten(self.model_dump(mode="json", exclude_unset=True)) | dict(changes))
+        return Settings.from_flat(self.stated() | dict(changes))
+
+    def _with_network_defaults(self) -> Self:
+        """Gives published weights a gentler recipe. Its values still count as unstated, so they follow `model.name`."""
+        if not (self.model.name.startswith("timm/") and self.model.pretrained):
+            return self
+        values = fine_tuning_defaults(self.model.name) | self.train.model_dump(exclude_unset=True)
+        return self.model_copy(update={"train": TrainConfig.model_construct(self.train.model_fields_set, **values)})
 
     @classmethod
     def from_flat(cls, values: Overrides) -> Self:
@@ -175,11 +191,17 @@ class Settings(Section):
             section, _, name = key.partition(".")
             nested.setdefault(section, {})[name] = None if value in ("null", "~", "") else value
         try:
-            return cls.model_validate(nested)
+            return cls.model_validate(nested)._with_network_defaults()
         except ValidationError as error:
             faults = {".".join(map(str, fault["loc"][:2])): fault for fault in reversed(error.errors())}
             lines = (f"Bad setting {key}={fault['input']}: {fault['msg']}." for key, fault in faults.items())
             raise UserError("\n".join(lines)) from error
+
+
+def fine_tuning_defaults(network: str) -> dict[str, Any]:
+    """Returns the `train` settings for a timm network that has been trained before."""
+    rate, decay = next(rates for family, rates in PRETRAINED_RATES.items() if re.search(family, network))
+    return {"optimizer": "adam", "learning_rate": rate, "layer_decay": decay, "epochs": 5}
 
 
 def require_known(keys: Collection[str], where: str = "") -> None:

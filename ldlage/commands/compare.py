@@ -21,7 +21,8 @@ from ldlage.reports import compare_page, latex
 from ldlage.runtime import cluster, resources
 from ldlage.runtime.tune import TrialResources, run_tasks, run_trials
 from ldlage.splits.folds import plan_folds
-from ldlage.training.plan import recipes_for, with_enough_epochs
+from ldlage.training.defaults import suited_to_data
+from ldlage.training.plan import recipes_for
 from ldlage.training.run_folder import SWEEP_SECTIONS, Run
 from ldlage.tuning.budget import Budget, BudgetQueue, budget_task, chosen_values
 from ldlage.tuning.experiments import Outcome, has_ended
@@ -59,7 +60,7 @@ def compare(
     if searched:
         shared = shared.changed({"tune.space": flatten(shared.tune.space or {}) | searched})
     (fold,) = plan_folds(data, None, 1, False, None)
-    shared = with_enough_epochs(shared, len(fold.rows(shared.holdout)["train"]), folder)
+    shared = suited_to_data(shared, data.manifest.preprocessing.kind, len(fold.rows(shared.holdout)["train"]), folder)
     methods = read_methods(recipe_names(method), shared, fixed, data)
     study = Study(data, fold, shared, methods, folder, seeds, Budget.of(shared, fixed))
 

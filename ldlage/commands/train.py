@@ -19,9 +19,10 @@ from ldlage.runtime import cluster, resources
 from ldlage.runtime import train as ray_train
 from ldlage.runtime.tune import TrialResources, run_tasks
 from ldlage.splits.folds import combine_metrics, plan_folds
+from ldlage.training.defaults import suited_to_data
 from ldlage.training.finetune import ParentModel
 from ldlage.training.monitor import monitor, to_tensorboard
-from ldlage.training.plan import ModelPlan, recipes_for, require_code_used, with_enough_epochs
+from ldlage.training.plan import ModelPlan, recipes_for, require_code_used
 from ldlage.training.run_folder import SECTIONS, Run, RunOptions
 from ldlage.tuning.tasks import Task, TrainTask
 
@@ -50,10 +51,13 @@ def train(
     """
     data, folder = Dataset.open(dataset), storage.to_url(run)
     parent = ParentModel.open(start_from, data, other_people) if start_from else None
-    settings = load_settings([*(["fine-tune"] if parent else []), *recipes_for(config, data)], overrides, SECTIONS)
+    first = ["fine-tune"] if parent and not parent.is_from_timm else []
+    settings = load_settings([*first, *recipes_for(config, data)], overrides, SECTIONS)
     settings = parent.apply(settings) if parent else settings
     planned = plan_folds(data, split, candidates, allow_leakage, folds)
-    settings = with_enough_epochs(settings, len(planned[0].rows(settings.holdout)["train"]), folder)
+    settings = suited_to_data(
+        settings, data.manifest.preprocessing.kind, len(planned[0].rows(settings.holdout)["train"]), folder
+    )
     plans = [ModelPlan.of(data, fold, settings, folder, parent) for fold in planned]
     plans[0] = replace(plans[0], model=storage.join(folder, "model"))
     if not (parent and parent.card.architecture.code):

@@ -21,7 +21,8 @@ from ldlage.runtime import cluster, resources
 from ldlage.runtime.tune import TrialResources, run_trials
 from ldlage.splits.folds import Fold, plan_folds
 from ldlage.training import run_folder
-from ldlage.training.plan import ModelPlan, recipes_for, require_code_used, train_spec, with_enough_epochs
+from ldlage.training.defaults import suited_to_data
+from ldlage.training.plan import ModelPlan, recipes_for, require_code_used, train_spec
 from ldlage.training.run_folder import SECTIONS, Run, RunOptions
 from ldlage.tuning.search import Search
 from ldlage.tuning.space import Space
@@ -49,7 +50,9 @@ def tune(
     folds = plan_folds(data, split, candidates, allow_leakage=False, folds=None)
     space = _without_unused(Space.of(recipes_for(config, data), overrides))
     rows = folds[0].rows(space.base.holdout)
-    space = replace(space, base=with_enough_epochs(space.base, len(rows["train"]), folder))
+    space = replace(
+        space, base=suited_to_data(space.base, data.manifest.preprocessing.kind, len(rows["train"]), folder)
+    )
     variants = space.extremes()
     if not variants or not space.trials:
         raise UserError("No combination in tune.space is valid.")

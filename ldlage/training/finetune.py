@@ -7,7 +7,7 @@ import safetensors.torch
 from torch import Tensor
 
 from ldlage import console
-from ldlage.config import ModelConfig, Settings
+from ldlage.config import ModelConfig, Settings, fine_tuning_defaults
 from ldlage.data.dataset import Dataset
 from ldlage.errors import UserError
 from ldlage.inference import store
@@ -16,7 +16,7 @@ from ldlage.inference.posthoc import Roles
 from ldlage.inference.predictor import load
 from ldlage.inference.seen import Seen
 from ldlage.io import storage
-from ldlage.models import estimator
+from ldlage.models import backbones, estimator
 from ldlage.splits.holdout import MIN_CALIBRATION, REPEATS
 
 
@@ -33,6 +33,10 @@ class ParentModel:
         model.card.require_compatible(data)
         return cls(model.url, model.card, model.seen(), other_people)
 
+    @property
+    def is_from_timm(self) -> bool:
+        return self.card.architecture.name.startswith(backbones.PREFIX)
+
     def apply(self, settings: Settings) -> Settings:
         """Gives the run's settings the parent's architecture and, unless they name another that fits, its loss."""
         loss = self.card.architecture.loss
@@ -48,6 +52,9 @@ class ParentModel:
         for name in settings.model.model_fields_set & own.keys():
             if getattr(settings.model, name) != own[name]:
                 raise UserError(f"model.{name} comes from {self.url}, where it is {own[name]}. Leave it out.")
+        if self.is_from_timm:
+            gentle = {f"train.{key}": value for key, value in fine_tuning_defaults(own["name"]).items()}
+            settings = Settings.from_flat(gentle | settings.stated())
         return settings.model_copy(update={"model": settings.model.model_copy(update=own | {"pretrained": False})})
 
     def without_seen(self, rows: Roles, data: Dataset) -> Roles:

@@ -29,8 +29,6 @@ from ldlage.training.finetune import ParentModel, member_weights
 from ldlage.training.samples import GENDERS
 from ldlage.training.trainer import TrainSpec
 
-MIN_STEPS = 100  # and no more: on a few hundred images, many more steps only learn them by heart
-
 
 @dataclass(frozen=True)
 class ModelPlan:
@@ -158,13 +156,3 @@ def _require_genders(data: Dataset, rows: pd.DataFrame, network: str) -> None:
 def recipes_for(config: Recipes, data: Dataset) -> list[storage.PathLike]:
     """Lists the recipes, with `best` as the one for this kind of image."""
     return [f"best-{data.manifest.preprocessing.kind}" if name == "best" else name for name in recipe_names(config)]
-
-
-def with_enough_epochs(settings: Settings, images: int, folder: str) -> Settings:
-    """Raises the epochs of a small data set, unless they are set or the run has begun with the usual number."""
-    if "epochs" in settings.train.model_fields_set:
-        return settings
-    if (begun := run_folder.read(folder)) and begun.settings["train.epochs"] == settings.train.epochs:
-        return settings
-    steps = max(1, images // settings.train.batch_size)
-    return settings.changed({"train.epochs": max(settings.train.epochs, math.ceil(MIN_STEPS / steps))})

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from ldlage.images.pixels import Kind
+from ldlage.models import backbones
 from ldlage.models.heads import Head, Targets
 from ldlage.models.networks import as_input
 from ldlage.training.augment import augment
@@ -40,6 +41,11 @@ class Objective:
         with torch.autocast(x.device.type, torch.bfloat16, enabled=self.bf16):
             outputs = self.forward(x)
         return self.terms[0] * self.head.loss(outputs.float(), Targets(ages, genders, self.terms[1:]))
+
+
+def gains_from_cpu_bf16(network: str) -> bool:
+    """Whether this CPU has bf16 instructions, and the network is one of timm's, large enough to be twice as fast."""
+    return network.startswith(backbones.PREFIX) and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
 def step_of(network: nn.Module, loss: Callable[..., Tensor]) -> Step:

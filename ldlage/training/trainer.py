@@ -4,7 +4,7 @@ import itertools
 import math
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor, nn
@@ -24,7 +24,7 @@ from ldlage.training.dataloader import BatchPlan, batches
 from ldlage.training.optimizers import Optimizer
 from ldlage.training.samples import Samples
 from ldlage.training.state import TrainState
-from ldlage.training.step import Batch, Objective, Step, step_of
+from ldlage.training.step import Batch, Objective, Step, gains_from_cpu_bf16, step_of
 from ldlage.training.stream import ShardStream
 from ldlage.training.tuned import tuned_step, update_for
 
@@ -187,7 +187,8 @@ class Trainer:
             if self.device.type == "cuda" and train.tuned:
                 self._step = tuned_step(network, objective, first, self.notify)
             else:
-                self._step = step_of(network, objective.loss)
+                bf16 = train.tuned and gains_from_cpu_bf16(self.spec.settings.model.name)
+                self._step = step_of(network, replace(objective, bf16=bf16).loss)
         return self._step
 
     @property

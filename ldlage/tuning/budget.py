@@ -8,7 +8,7 @@ from ldlage.config import LDL_KEYS, Overrides, Settings, flatten
 from ldlage.errors import UserError
 from ldlage.io import storage
 from ldlage.models import user_code
-from ldlage.tuning.methods import NAMING, OWN_SECTIONS, stated_keys
+from ldlage.tuning.methods import NAMING, OWN_SECTIONS
 from ldlage.tuning.search import Search
 from ldlage.tuning.space import SEED, Space, Values
 from ldlage.tuning.sweep import SweepQueue, trial_task
@@ -45,7 +45,7 @@ class Budget:
         rates = [float(f"{settings.train.learning_rate * step**n:.6g}") for n in powers]
         useless = () if settings.loss.name == "ldl" else LDL_KEYS
         space = {key: spec for key, spec in self.space.items() if key not in useless} or {RATE: rates}
-        fixed = {key: value for key, value in stated_keys(settings).items() if key not in space}
+        fixed = {key: value for key, value in settings.stated().items() if key not in space}
         fixed = {key: value for key, value in fixed.items() if key.startswith((*OWN_SECTIONS, "tune."))}
         return Space.of(None, {"tune.asha": False} | fixed | {"tune.space": space, "tune.trials": self.trials})
 

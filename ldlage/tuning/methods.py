@@ -12,7 +12,7 @@ import torch
 
 from ldlage import console
 from ldlage.baselines.methods import METHODS
-from ldlage.config import LOSS_NAMES, NETWORK_NAMES, OWN_NAME, Overrides, Settings, flatten
+from ldlage.config import LOSS_NAMES, NETWORK_NAMES, OWN_NAME, Overrides, Settings
 from ldlage.data.dataset import Dataset
 from ldlage.errors import UserError
 from ldlage.io import storage, tables
@@ -71,11 +71,6 @@ def read_methods(
     return [*methods.values()]
 
 
-def stated_keys(settings: Settings) -> dict[str, Any]:
-    """Returns the flat settings that were given, and not left to their defaults."""
-    return flatten(settings.model_dump(mode="json", exclude_unset=True))
-
-
 def _named(word: str, data: Dataset, bins: int) -> dict[str, Any]:
     recipes = [name for name in (*shipped("configs"), "best") if not name.startswith("sweep-")]
     if word in LOSS_NAMES:
@@ -106,7 +101,7 @@ def _is_a_loss(name: str, bins: int) -> bool:
 
 def _recipe(word: str, data: Dataset) -> dict[str, Any]:
     """Returns the keys of a recipe that make it a method. Its hold-out, above all, is not its own to choose."""
-    stated = stated_keys(load_settings(recipes_for(word, data), None, ()))
+    stated = load_settings(recipes_for(word, data), None, ()).stated()
     if any(key.startswith("holdout.") for key in stated):
         console.info(f"All methods hold out the same subjects, so the holdout settings of {word} have no effect.")
     return {key: value for key, value in stated.items() if key.startswith(OWN_SECTIONS) and key not in MAY_CHANGE}

@@ -11,15 +11,11 @@ from support import a_gei, cli, write
 
 import ldlage
 from ldlage import UserError
-from ldlage.config import Settings
 from ldlage.data import walkers as drawing
 from ldlage.data.dataset import Dataset
 from ldlage.inference import forward
 from ldlage.inference.visits import visits
-from ldlage.io.recipes import load_settings
 from ldlage.models import loss
-from ldlage.training import plan
-from ldlage.training import run_folder as runs
 
 
 @pytest.fixture(scope="module")
@@ -46,15 +42,6 @@ def test_sigma_grows_with_age_and_is_the_papers_without_growth():
     assert torch.equal(
         loss.label_distribution(ages, 101, loss.sigma_at(ages, 2, 0)), loss.label_distribution(ages, 101, 2)
     )
-
-
-def test_small_data_gets_enough_steps_unless_epochs_are_set_or_begun(tmp_path):
-    def epochs(images, **overrides):
-        return plan.with_enough_epochs(load_settings(None, overrides, ["train"]), images, str(tmp_path)).train.epochs
-
-    assert (epochs(30), epochs(5000), epochs(30, train={"epochs": 50})) == (100, 50, 50)
-    runs.Run.of("train", Settings(), "").write(str(tmp_path))
-    assert epochs(30) == 50
 
 
 def test_calibrate_mends_a_borrowed_models_intervals_and_keeps_its_ages(run, model, dataset, lab, tmp_path):

@@ -6,8 +6,10 @@ from support import photos, write
 
 import ldlage
 from ldlage import UserError
+from ldlage.config import TrainConfig
 from ldlage.inference import forward
 from ldlage.models import networks
+from ldlage.training.optimizers import Optimizer
 
 pytestmark = pytest.mark.timm
 
@@ -26,18 +28,35 @@ def test_an_unknown_name_is_refused(name):
 
 
 def test_the_best_recipe_for_photos_starts_from_published_weights_and_loads_without_them(ray_session, tmp_path):
-    published = networks.build("timm/resnet18.a1_in1k", (32, 32, 3), 101, pretrained=True)
+    published = networks.build("timm/convnext_tiny.fb_in22k_ft_in1k", (32, 32, 3), 101, pretrained=True)
     table = "ID,Age\n" + "".join(f"{n},{20 + n}\n" for n in range(40))
     source = write(tmp_path / "source", photos(f"{n}.png" for n in range(40)) | {"ages.csv": table})
     ldlage.prepare(source, tmp_path / "data", overrides={"data.size": [32, 32]})
     brief = {"train.epochs": 1, "model.members": 2, "train.learning_rate": 1e-6}
     ldlage.train(tmp_path / "data", tmp_path / "run", config="best", overrides=brief)
     model = ldlage.load(tmp_path / "run")
-    assert torch.allclose(model.network.members[1].body.conv1.weight, published.body.conv1.weight, atol=1e-4)
+    assert torch.allclose(model.network.members[1].body.stem[0].weight, published.body.stem[0].weight, atol=1e-4)
     (photo,) = photos(["a"]).values()
     straight, mirrored = model.predict([photo, photo[:, ::-1]])
     assert straight.age == pytest.approx(mirrored.age, abs=1e-3)
     ldlage.export(tmp_path / "run", tmp_path / "model.onnx")
+
+    ldlage.train(tmp_path / "data", tmp_path / "again", start_from=tmp_path / "run", overrides={"train.epochs": 1})
+    settings = ldlage.load(tmp_path / "again").card.settings
+    assert (settings["train.optimizer"], settings["train.layer_decay"]) == ("adam", 0.85)
+
+
+def test_each_layer_moves_less_than_the_one_after_it():
+    network = networks.build("timm/vit_tiny_patch16_224", (32, 32, 3), 101)
+    settings = TrainConfig(optimizer="adam", schedule="constant", learning_rate=0.01, layer_decay=0.5, weight_decay=0)
+    optimizer, body = Optimizer(network, settings, 1), network.body
+    for weight in network.parameters():
+        weight.detach().zero_()
+        weight.grad = torch.ones_like(weight)
+    optimizer.set_rate(0)
+    optimizer.update()
+    moved = [-layer.weight.mean().item() for layer in (body.head, body.blocks[-1].mlp.fc1, body.blocks[-2].mlp.fc1)]
+    assert moved == pytest.approx([0.01, 0.005, 0.0025], rel=1e-4)
 
 
 @pytest.mark.parametrize("name", ["resnet18", "vit_tiny_patch16_224", "swin_tiny_patch4_window7_224"])
