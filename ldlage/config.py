@@ -153,6 +153,16 @@ class ReportConfig(Section):
     images: bool = Field(False, description="Show subjects' images and IDs; synthetic ones are always shown")
     mlflow: str | None = Field(None, description="An MLflow tracking URI to log runs to; needs the `mlflow` extra")
 
+    @field_validator("mlflow")
+    @classmethod
+    def holds_no_password(cls, uri: str | None) -> str | None:
+        if uri and re.match(r"[^/]*://[^/]*:[^/]*@", uri):  # not a ValueError, whose message would repeat it
+            raise UserError(
+                "report.mlflow holds a password, which the run and its model would store. Use a tracking server, "
+                "with MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD."
+            )
+        return uri
+
 
 class Settings(Section):
     data: DataConfig = DataConfig()

@@ -47,7 +47,7 @@ def calibrate(
     settings = load_settings(None, overrides, ["report", "holdout.seed"])
     source, data, out = storage.to_url(model), Dataset.open(dataset), storage.to_url(out)
     url, run = storage.join(out, "model"), run_folder.read(source)
-    if run and run.command != "reproduce" and not storage.exists(storage.join(source, "model", store.CARD)):
+    if run and run.command in ("train", "tune") and not storage.exists(storage.join(source, "model", store.CARD)):
         plan = replace(_plan_again(run, source, data), model=url)
         _save_best_checkpoint(plan, source, out)
         if len(plan.rows["calibration"]):

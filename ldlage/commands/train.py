@@ -15,7 +15,7 @@ from ldlage.io import records, storage
 from ldlage.io.recipes import Recipes, load_settings
 from ldlage.models import user_code
 from ldlage.reports.pages import fill
-from ldlage.runtime import cluster, resources
+from ldlage.runtime import cluster, resources, tracking
 from ldlage.runtime import train as ray_train
 from ldlage.runtime.tune import TrialResources, run_tasks
 from ldlage.splits.folds import combine_metrics, plan_folds
@@ -24,7 +24,7 @@ from ldlage.training.finetune import ParentModel
 from ldlage.training.monitor import monitor, to_tensorboard
 from ldlage.training.plan import ModelPlan, recipes_for, require_code_used
 from ldlage.training.run_folder import SECTIONS, Run, RunOptions
-from ldlage.tuning.tasks import Task, TrainTask
+from ldlage.tuning.tasks import Task, TrainTask, TrialResult
 
 
 @user_code.applied
@@ -107,9 +107,13 @@ def fit(plans: Sequence[ModelPlan], run: str, capacity: resources.Capacity) -> N
     if len(members) == 1:
         device = "a GPU" if capacity.on_gpu else plural(capacity.cpus_each(workers), "CPU")
         console.info(f"  {plural(workers, 'worker')}, with {device}{' each' if workers > 1 else ''}")
-        with monitor(first.folder, first.settings.train.epochs) as show:
-            for events in ray_train.fit(members[0][1], first.data, first.rows, first.folder, capacity):
+        spec, store = members[0][1], first.settings.report.mlflow
+        with tracking.callbacks(store, run), monitor(first.folder, first.settings.train.epochs) as show:
+            for events in ray_train.fit(spec, first.data, first.rows, first.folder, capacity):
                 show(events)
+        if store:
+            result = TrialResult("finished", curve=spec.final_checkpoint().progress.curve)
+            tracking.log_training(store, run, spec.settings.flat(["model", "loss", "train"]), result)
         return
 
     tasks: dict[str, Task] = {}

@@ -1,6 +1,6 @@
 """The report of an evaluation: of a model, or of a file of predictions."""
 
-from typing import Any, cast
+from typing import Any
 
 from matplotlib.figure import Figure
 
@@ -37,9 +37,9 @@ def render_external(results: ExternalResults, show_images: bool) -> str:
 
 
 def _accuracy(results: Results | ExternalResults) -> dict[str, Figure]:
-    either = cast(Results, results)  # these figures read only `ages`, `found.age` and `metrics`
-    scatter = figures.scatter(either.ages, either.found.age)
-    return {"scatter": scatter, "bias": figures.bias(either), "cs_curve": figures.cs_curve(either)}
+    ages, estimates = results.ages, results.found.age
+    scatter = figures.scatter(ages, estimates)
+    return {"scatter": scatter, "bias": figures.bias(ages, estimates), "cs_curve": figures.cs_curve(ages, estimates)}
 
 
 def _facts(results: Results | ExternalResults, show_images: bool) -> dict[str, Any]:

@@ -62,12 +62,12 @@ def scatter(ages: np.ndarray, estimates: np.ndarray) -> Figure:
     return figure
 
 
-def bias(results: Results) -> Figure:
+def bias(ages: np.ndarray, estimates: np.ndarray) -> Figure:
     """Plots the estimate minus the truth against true age."""
     figure = Figure((WHOLE[0], 3))
     axes = figure.subplots()
     axes.axhline(0, color=INK, lw=0.8)
-    _against_age(axes, results.ages, results.found.age - results.ages, "mean")
+    _against_age(axes, ages, estimates - ages, "mean")
     axes.set(ylabel="Estimate minus true age (years)")
     axes.legend(loc="lower left")
     return figure
@@ -87,13 +87,13 @@ def age_checks(results: Results) -> Figure:
     return figure
 
 
-def cs_curve(results: Results) -> Figure:
+def cs_curve(ages: np.ndarray, estimates: np.ndarray) -> Figure:
     """Plots the cumulative score: the share of images whose error is within each tolerance."""
-    figure, years, errors = Figure(HALF), np.linspace(0, 20, 201), results.found.age - results.ages
+    figure, years, errors = Figure(HALF), np.linspace(0, 20, 201), estimates - ages
     axes = figure.subplots()
     axes.plot(years, [cumulative_score(errors, tolerance) for tolerance in years], color=BLUE)
     for tolerance in (1, 5, 10):
-        share = results.metrics[f"cs{tolerance}"]
+        share = cumulative_score(errors, tolerance)
         axes.plot(tolerance, share, "o", color=BLUE, ms=4)
         axes.annotate(f"{share:.1%}", (tolerance, share), (5, -11), textcoords="offset points")
     axes.set(

@@ -34,7 +34,7 @@ def callbacks(uri: str | None, folder: str) -> Iterator[list[Any]]:
 
             from ldlage.runtime.mlflow_callback import TrialLogger
         except ImportError as error:
-            raise UserError("report.mlflow needs MLflow: pip install 'ldlage[mlflow]'") from error
+            raise UserError("report.mlflow needs MLflow. Install ldlage with its `mlflow` extra.") from error
         callers: Any = mlflow.get_tracking_uri() if mlflow.is_tracking_uri_set() else None
         stack.callback(mlflow.set_tracking_uri, callers)
         name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or storage.basename(folder)

@@ -29,9 +29,3 @@ def check_own_code(spec: TrainSpec) -> None:
                 "argmax, detach or NumPy on the way."
             )
         loss.backward()
-    idle = [name for name, weight in network.named_parameters() if weight.ndim == 4 and weight.grad is None]
-    if idle and settings.train.optimizer == "muon":
-        raise UserError(
-            f"The weight {idle[0].partition('own.')[2]} of {settings.model.name} is frozen or unused, and Muon needs "
-            "a gradient for every convolution. Set train.optimizer=adam."
-        )

@@ -45,7 +45,8 @@ class Optimizer:
         """Takes one step. All that differs between steps is in tensors, so a CUDA graph can replay this."""
         self._adam.step()
         for name, weight in self._muon.items():
-            assert weight.grad is not None
+            if weight.grad is None:  # frozen, or unused
+                continue
             rate = MUON_RATE * self._rates[self._scales[weight]]
             nesterov = weight.grad.lerp(self._momentum[name].lerp_(weight.grad, 0.1), 0.9).permute(0, 2, 3, 1)
             direction = orthogonalise(nesterov.flatten(1)).view(nesterov.shape).permute(0, 3, 1, 2)

@@ -42,7 +42,6 @@ def narrow(shape, outputs): return Tiny(shape, 7)
 def unflattened(shape, outputs): return nn.Linear(3, outputs)
 def broken(shape, outputs): return 1 / 0
 def forgetful(shape, outputs): Tiny(shape, outputs)
-def frozen(shape, outputs): return nn.Sequential(nn.Conv2d(1, 1, 1).requires_grad_(False), Tiny(shape, outputs))
 def each(logits, ages): return logits[:, 0] - ages
 def flat(logits, ages): return (logits.argmax(1) - ages).mean()
 """
@@ -84,7 +83,6 @@ def own_model(stopped, dataset, mine):
         ("model.name=mine:unflattened", r"On images of shape \(3, 1, 128, 88\), mine:unflattened failed"),
         ("model.name=mine:broken", r"at line 16 of mine\.py: ZeroDivisionError"),
         ("model.name=mine:forgetful", "must return an nn.Module"),
-        ("model.name=mine:frozen", r"0\.weight .* train\.optimizer=adam"),
         ("model.name=mine:tiny", "no function tiny. It defines Tiny, loss"),
         ("model.name=yours:Tiny", r"--code yours\.py, not mine\.py"),
         ("loss.name=mine:each", r"must return a scalar .* shape \(4,\)"),

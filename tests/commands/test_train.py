@@ -112,7 +112,9 @@ def test_the_paper_recipe_on_less_than_a_batch_gives_an_uncalibrated_model(ray_s
     table = "ID,Age,Gender\n" + "".join(f"secret{n},{20 + n}.5,<b>x\n" for n in range(12))
     source = write(tmp_path / "source", photos(f"secret{n}.png" for n in range(12)) | {"ages.csv": table})
     ldlage.prepare(source, tmp_path / "dataset", overrides={"data.size": [32, 32]})
-    metrics = ldlage.train(tmp_path / "dataset", tmp_path / "run", config="paper", overrides={"train.epochs": 3})
+    overrides = {"train.epochs": 3, "report.mlflow": str(tmp_path / "store")}
+    metrics = ldlage.train(tmp_path / "dataset", tmp_path / "run", config="paper", overrides=overrides)
+    assert next(tmp_path.glob("store/*/*/params/model.name")).read_text() == "geinet"
     assert (metrics["n"], metrics["coverage"], metrics["width"]) == (3, None, None)
     assert 0 <= metrics["raw_coverage"] <= 1
     model = ldlage.load(tmp_path / "run")

@@ -85,3 +85,10 @@ def test_the_docs_give_every_setting_with_its_default():
     documented = dict(re.findall(r"^\| `(\w+\.\w+)` \| `(.+?)` \|", page, re.MULTILINE))
     assert documented.keys() == Settings().flat(ALL).keys()
     assert load_settings(None, documented, ALL) == Settings()
+
+
+def test_a_password_in_the_mlflow_uri_is_refused_and_not_repeated():
+    with pytest.raises(UserError, match="holds a password") as refusal:
+        Settings.from_flat({"report.mlflow": "postgresql://ann:secret@localhost/runs"})
+    assert "secret" not in str(refusal.value)
+    assert Settings.from_flat({"report.mlflow": "http://localhost:5000/a@b"}).report.mlflow

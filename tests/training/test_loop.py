@@ -18,6 +18,7 @@ from ldlage.io.recipes import load_settings
 from ldlage.training.augment import DRAWS, augment
 from ldlage.training.checkpoints import Checkpoint, CheckpointStore, Progress, serialise
 from ldlage.training.dataloader import BatchPlan, batches
+from ldlage.training.optimizers import Optimizer
 from ldlage.training.samples import Samples
 from ldlage.training.stream import ShardStream
 from ldlage.training.trainer import Diverged, Status, Trainer, TrainSpec
@@ -185,3 +186,13 @@ def test_training_goes_on_while_a_checkpoint_uploads(tmp_path, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         train(tmp_path / "slow", notify)
     assert contents(train(tmp_path / "slow")) == contents(train(tmp_path / "whole"))  # so step 1 was saved as it was
+
+
+def test_a_frozen_convolution_stays_as_it_is():
+    network = torch.nn.Sequential(*(torch.nn.Conv2d(2, 2, 1) for _ in range(3)))
+    network[1].requires_grad_(False)
+    before, optimizer = [layer.weight.clone() for layer in network], Optimizer(network, Settings().train, 10)
+    network(torch.rand(4, 2, 3, 3)).square().sum().backward()
+    optimizer.set_rate(0)
+    optimizer.update()
+    assert [torch.equal(layer.weight, old) for layer, old in zip(network, before, strict=True)] == [False, True, False]
