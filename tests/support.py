@@ -24,6 +24,7 @@ from ldlage.io import storage
 
 seeded = settings(derandomize=True, deadline=None, max_examples=60, database=None)
 PORTS = iter(range(random.SystemRandom().randrange(20_000, 31_000), 32_000))  # SeaweedFS names files in /tmp by port
+API_KEY = "a-key-for-these-tests"
 LDLAGE = [sys.executable, "-m", "ldlage"]
 
 
@@ -79,6 +80,11 @@ def encoded(image, file_format="PNG", **options):
     image = image if isinstance(image, Image.Image) else Image.fromarray(image)
     image.save(out := io.BytesIO(), file_format, **options)
     return out.getvalue()
+
+
+def a_gif(seed=0):
+    first, *others = map(Image.fromarray, walkers.film(walker(seed), fps=15))
+    return encoded(first, "GIF", save_all=True, append_images=others)
 
 
 def npy(array):

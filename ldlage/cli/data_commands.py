@@ -23,6 +23,7 @@ from ldlage.cli.options import (
     Words,
     overrides,
 )
+from ldlage.errors import printable
 
 SETTING = re.compile(r"[\w.]+=")
 
@@ -43,18 +44,21 @@ def synth(
 
 @app.command()
 def gei(
-    frames: Annotated[str, Argument(help="A folder of silhouettes, an animated GIF, or an .npy stack.")],
+    frames: Annotated[str, Argument(help="A video; or silhouettes, as a folder, a GIF or an .npy stack.")],
     out: Annotated[str, Argument(help="The PNG file to write.")],
+    walker: Annotated[int | None, Option(metavar="N", help="Which of a video's people. Default: the main one.")] = None,
+    sheet: Annotated[str | None, Option(metavar="FILE.png", help="Also draw frames with their outlines.")] = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Make a gait energy image from one walk."""
-    gait = ldlage.gei(frames, out, overwrite=overwrite)
-    print(f"{out}: the mean of {gait.frames} frames, with a gait period of {gait.period:.1f} frames")
+    gait = ldlage.gei(frames, out, walker=walker, sheet=sheet, overwrite=overwrite)
+    note = f"; {printable(gait.note)}" if gait.note else ""
+    print(f"{out}: the mean of {gait.frames} frames, with a gait period of {gait.period:.1f} frames{note}")
 
 
 @app.command()
 def prepare(
-    source: Annotated[str, Argument(help="A folder, or a zip or tar archive, of images or silhouettes.")],
+    source: Annotated[str, Argument(help="A folder, or a zip or tar archive, of images, silhouettes or videos.")],
     dataset: Annotated[str, Argument(help="A new folder.")],
     settings: Words = None,
     labels: Annotated[str | None, Option(metavar="TABLE", help="Default: the table in SOURCE.")] = None,

@@ -10,9 +10,11 @@ from ldlage.cli.options import (
     Address,
     Code,
     Config,
+    FileColumn,
     Level,
     ModelPath,
     Overwrite,
+    SubjectColumn,
     Words,
     overrides,
 )
@@ -23,7 +25,7 @@ app = typer.Typer()
 @app.command()
 def predict(
     model: ModelPath,
-    inputs: Annotated[list[str], Argument(help="Images, folders of them, walks, or data sets.")],
+    inputs: Annotated[list[str], Argument(help="Images, videos, folders, data sets, or a spreadsheet of files.")],
     out: Annotated[str | None, Option(metavar="FILE", help="A CSV or .parquet file. Default: standard output.")] = None,
     level: Level = 0.9,
     between: Annotated[
@@ -37,6 +39,8 @@ def predict(
     risk: Annotated[
         float | None, Option(help="The share of younger people who may pass that check. Default: 0.02.")
     ] = None,
+    file_column: FileColumn = None,
+    subject_column: SubjectColumn = None,
     plot: Annotated[str | None, Option(metavar="FILE", help="Draw the distributions: .png, .svg or .pdf.")] = None,
     code: Code = None,
     overwrite: Overwrite = False,
@@ -51,15 +55,15 @@ def predict(
     from ldlage.inference.options import PredictOptions
 
     options = PredictOptions(level, between, rank, distribution, together, at_least, risk, embeddings)
-    job = PredictJob(options, out, plot, overwrite, device, address, code)
+    job = PredictJob(options, out, plot, overwrite, device, address, code, file_column, subject_column)
     loaded, predictions = job.open(model, inputs)
     if not together and (caveat := loaded.card.caveat(level)):
         console.info(caveat)
     if loaded.card.synthetic:
         console.info(SYNTHETIC_WARNING)
     tally = job.write(loaded, predictions, to_stdout=True)
-    if tally.first_note:
-        console.info(tally.first_note)
+    for note, source in tally.notes.items():
+        console.info(f"{source}: {note}")
     if many_are_flagged(tally.unfamiliar, tally.answered) and not together:
         flagged = f"{tally.unfamiliar:,} of {console.plural(tally.answered, 'input')}"
         console.info(f"Unlike the model's data, so without an interval: {flagged}.")

@@ -1,26 +1,29 @@
 """`ldlage predict`: answers any number of inputs, a few in this process and many on Ray Data."""
 
 import itertools
+import os
 import sys
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
+
+import numpy as np
 
 from ldlage import console
 from ldlage.errors import UserError
-from ldlage.images.inputs import CORES, Input
+from ldlage.images.inputs import CORES, Input, as_list
 from ldlage.inference import bulk, tables
 from ldlage.inference.calibration import DEFAULT_LEVEL
 from ldlage.inference.estimates import Prediction
 from ldlage.inference.options import PredictOptions
 from ldlage.inference.predictor import Model, load
-from ldlage.io import destination, storage
+from ldlage.io import destination, storage, suffixes
 from ldlage.runtime import launch
 
 MAX_WITHOUT_RAY = 30_000  # files: this process answers them in the time that Ray would need to catch up
 PLOT_FORMATS = (".png", ".svg", ".pdf")
 SPREADSHEET_FORMATS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers", ".json", ".tsv")  # which CSV would only mimic
-MAX_PLOTS = 24
+MAX_PLOTS, MAX_NOTES = 24, 10
 
 
 def predict(
@@ -36,6 +39,8 @@ def predict(
     together: bool = False,
     at_least: int | None = None,
     risk: float | None = None,
+    file_column: str | None = None,
+    subject_column: str | None = None,
     plot: storage.PathLike | None = None,
     code: storage.PathLike | None = None,
     overwrite: bool = False,
@@ -47,9 +52,12 @@ def predict(
     `out` is a CSV or Parquet file to write them to, with the columns that `between`, `distribution` and
     `embeddings` add. `at_least` adds an age check, which at most the share `risk` of younger people pass; by
     default, 0.02.
+
+    A spreadsheet, with the folder of its files if that is another, gives a prediction for each of its rows, from all
+    the files that the row names. With `together`, the rows of one subject are joined.
     """
     options = PredictOptions(level, between, rank, distribution, together, at_least, risk, embeddings)
-    job = PredictJob(options, out, plot, overwrite, device, address, code)
+    job = PredictJob(options, out, plot, overwrite, device, address, code, file_column, subject_column)
     loaded, predictions = job.open(model, inputs)
     job.write(loaded, answers := list(predictions))
     return answers
@@ -66,6 +74,9 @@ class PredictJob:
     device: str
     address: str | None
     code: storage.PathLike | None = None
+    file_column: str | None = None
+    subject_column: str | None = None
+    own_columns: list[str] = field(default_factory=list)  # of a spreadsheet
 
     def open(
         self, model: storage.PathLike | Model, inputs: Input | Iterable[Input]
@@ -81,7 +92,8 @@ class PredictJob:
             raise UserError(f"The device is auto, cpu or gpu, not {self.device}.")
         loaded = model if isinstance(model, Model) else load(model, "cpu", code=self.code)
         self.options.check(loaded.card)
-        parts = [*bulk.divide(loaded, inputs)]
+        given = inputs if isinstance(inputs, np.ndarray) else [*as_list(inputs)]
+        parts = self._divide_study(loaded, given) or [*bulk.divide(loaded, given)]
         if self.options.together:
             return loaded, self.options.ordered(bulk.answer_together(self._here(model, loaded), parts, self.options))
 
@@ -98,6 +110,27 @@ class PredictJob:
             answers = _with_progress(answers, sum(map(len, parts)))
         return loaded, self.options.ordered(itertools.chain.from_iterable(answers))
 
+    def _divide_study(self, model: Model, inputs: list[Input] | np.ndarray) -> list[bulk.Part]:
+        """Reads the spreadsheet among the inputs, if there is one."""
+        named = {"file": self.file_column, "subject": self.subject_column}
+        urls = [storage.to_url(each) for each in inputs[:3] if isinstance(each, str | os.PathLike)]
+        sheets = [url for url in urls if storage.suffix(url) in suffixes.TABLES and not storage.is_folder(url)]
+        if not sheets:
+            if any(named.values()):
+                raise UserError("--file-column and --subject-column are for a spreadsheet, and no input is one.")
+            return []
+        folders = [url for url in urls if url not in sheets and storage.is_folder(url)]
+        if len(sheets) > 1 or len(folders) > 1 or len(inputs) > 1 + len(folders):
+            raise UserError("Give a spreadsheet by itself, or with the one folder that holds its files.")
+        from ldlage.ingest.study import read_study  # with pandas, which other inputs do without
+
+        walks, stated = model.card.preprocessing.kind == "gei", {role: name for role, name in named.items() if name}
+        rows = read_study(sheets[0], folders[0] if folders else None, walks, stated, self.options.together)
+        self.options, self.own_columns = replace(self.options, together=False, notes=True), [*rows[0].cells]
+        if any(row.items[1:] for row in rows):
+            replace(self.options, together=True).check(model.card)
+        return [*bulk.divide_study(rows)]
+
     def _here(self, given: object, loaded: Model) -> Model:
         """Puts the model on the device. One that the caller has loaded stays where it is, unless a device is named."""
         return loaded if given is loaded and self.device == "auto" else loaded.on(self.device)
@@ -107,7 +140,7 @@ class PredictJob:
         tally, out = Tally(), storage.to_url(self.out) if self.out else None
         encode = tables.as_parquet if out and storage.suffix(out) == ".parquet" else tables.as_csv
         if out or to_stdout or self.plot:
-            table = encode(tally.count(predictions), self.options, model)
+            table = encode(tally.count(predictions), self.options, model, self.own_columns)
         if out:
             destination.write_new(out, table, self.overwrite)
         elif to_stdout:
@@ -133,11 +166,12 @@ class Tally:
     failed: int = 0
     first_answers: list[Prediction] = field(default_factory=list)
     first_failure: Prediction | None = None
-    first_note: str | None = None
+    notes: dict[str, str] = field(default_factory=dict)  # the first few that differ, each with a source
 
     def count(self, predictions: Iterable[Prediction]) -> Iterator[Prediction]:
         for prediction in predictions:
-            self.first_note = self.first_note or prediction.note
+            if prediction.note and len(self.notes) < MAX_NOTES:
+                self.notes.setdefault(prediction.note, prediction.source)
             if prediction.error:
                 self.failed, self.first_failure = self.failed + 1, self.first_failure or prediction
             else:

@@ -42,7 +42,7 @@ def prepare(
     overrides: Overrides | None = None,
     address: str | None = None,
 ) -> Manifest:
-    """Decodes a folder or archive of images or silhouettes into a data set, and returns its manifest.
+    """Decodes a folder or archive of images, silhouettes or videos into a data set, and returns its manifest.
 
     `pattern` reads labels from the end of each path, as "{age}/*/{subject}-*.png" does. Bad rows and files are refused
     all at once; with `skip_bad` they are left out. Either way skipped.csv lists them.
@@ -83,9 +83,7 @@ def _prepare(
         writer = ShardWriter(catalog, None if existing else out, skip_bad)
         if catalog.rows.empty:
             writer.stop_at_problems()
-        here = launch.without_ray(
-            len(catalog.rows) + sum(map(len, catalog.frames.values())) <= MAX_WITHOUT_RAY, address
-        )
+        here = launch.without_ray(catalog.files <= MAX_WITHOUT_RAY, address)
         with launch.mapping(here, address, [root], [] if existing else [out]) as map_tables:
             written = writer.decode(root, preprocessing, map_tables, cores=inputs.CORES if here else 1)
             copies.reject_identical_with_two_ages(catalog)
@@ -139,7 +137,7 @@ def _describe_source(catalog: Catalog, source: str, to: Preprocessing, synthetic
     what = f"synthetic walkers in the layout of {catalog.layout.name}" if synthetic else catalog.layout.name
     console.info(f"Reading {source} as {what}")
     if len(rows):
-        images = plural(len(rows), "walk" if catalog.frames else "image")
+        images = plural(len(rows), "walk" if catalog.frames or catalog.videos else "image")
         who = (
             f" of {plural(rows['subject'].nunique(), 'subject')}"
             if catalog.has_subject_ids

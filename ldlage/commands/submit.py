@@ -15,7 +15,7 @@ import ldlage
 from ldlage import console
 from ldlage.config import Overrides, Settings, flatten
 from ldlage.errors import UserError
-from ldlage.io import storage, tables
+from ldlage.io import storage, suffixes
 from ldlage.io.filesystems import file_of
 from ldlage.io.recipes import load_settings, read_named, shipped
 from ldlage.models import user_code
@@ -102,7 +102,7 @@ class Job:
 def _method(word: str, files: dict[str, str]) -> str:
     """Adds a method's recipe file to `files`, under the name that it has in the table. Predictions stay in place."""
     if storage.suffix(word) not in (".yaml", ".yml"):
-        return _path("method", word) if storage.suffix(word) in tables.SUFFIXES else word
+        return _path("method", word) if storage.suffix(word) in suffixes.TABLES else word
     if (name := storage.basename(word)) in files:
         raise UserError(f"Two methods' files are called {name}. Rename one.")
     load_settings(word, None, ())

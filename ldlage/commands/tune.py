@@ -11,8 +11,8 @@ from ldlage.config import LDL_KEYS, Overrides, Settings
 from ldlage.console import plural
 from ldlage.data.dataset import Dataset
 from ldlage.errors import UserError
+from ldlage.inference import store
 from ldlage.inference.posthoc import Roles
-from ldlage.inference.store import CARD
 from ldlage.io import records, storage
 from ldlage.io.recipes import Recipes
 from ldlage.models import user_code
@@ -118,11 +118,8 @@ def _finish_winner(
     settings, rows = search.space.settings(winner.values, winner.seed), folds[0].rows(search.space.base.holdout)
     model, own = storage.join(folder, "model"), storage.join(folder, "winner")
     if (last := run_folder.read(own)) and run_folder.differences(last.settings, settings.flat(SECTIONS)):
-        for outdated in (
-            storage.join(model, CARD),
-            storage.join(folder, "folds"),
-            own,
-        ):  # a larger sweep has a new winner
+        store.set_aside(model)  # a larger sweep has a new winner
+        for outdated in (storage.join(folder, "folds"), own):
             storage.remove(outdated)
     first = ModelPlan(data, folds[0], rows, train_spec(data, rows, settings, winner.folder(folder)), own, model)
     others = [ModelPlan.of(data, fold, settings, folder) for fold in folds[1:]]

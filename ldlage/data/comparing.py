@@ -32,6 +32,8 @@ def of_files(root: str, names: Sequence[str]) -> pd.DataFrame:
     def describe(url: str) -> tuple[str | None, bytes | None]:
         digest = signature = None
         with contextlib.suppress(BadInput):
+            if (walk := inputs.Item(url, url)).is_video:
+                return image_digest(walk.gait().image), None
             image = formats.flatten(formats.open_image(storage.read(url, formats.MAX_FILE_BYTES)), color=True)
             digest = image_digest(np.asarray(image))
             if are_photos:

@@ -10,45 +10,52 @@ import pyarrow.compute as pc
 from ldlage.data import dataset
 from ldlage.images import near_copies
 from ldlage.images.inputs import Item, decode
-from ldlage.images.pixels import Preprocessing
+from ldlage.images.pixels import Box, Preprocessing
 from ldlage.io import filesystems, storage
 
 SHARD_BYTES = 24 << 20  # of pixels, before compression
 MAX_WALKS_PER_SHARD = 128  # a walk costs as much as fifty images
+MAX_VIDEOS_PER_SHARD = 8
 
 
-def rows_per_shard(preprocessing: Preprocessing, walks: bool) -> int:
+def rows_per_shard(preprocessing: Preprocessing, walks: bool, videos: bool = False) -> int:
     rows = SHARD_BYTES // int(np.prod(preprocessing.shape))
-    return min(rows, MAX_WALKS_PER_SHARD) if walks else rows
+    return min(rows, MAX_VIDEOS_PER_SHARD if videos else MAX_WALKS_PER_SHARD if walks else rows)
 
 
 def shard_file(number: int) -> str:
     return f"shards/{number:05d}.parquet"
 
 
-def item(root: str, source: str, frames: Sequence[str] | None) -> Item:
+def item(root: str, source: str, frames: Sequence[str] | None, box: Box | None = None, any_view: bool = False) -> Item:
     """Returns the image or walk of one catalogue row."""
-    return Item(source, [storage.join(root, name) for name in frames] if frames else storage.join(root, source))
+    content = [storage.join(root, name) for name in frames] if frames else storage.join(root, source)
+    return Item(source, content, box, any_view)
 
 
 @dataclass(frozen=True)
 class WriteShard:
-    """Decodes and writes one shard, and returns each row's digest and signature, or what is wrong with it."""
+    """Decodes and writes one shard, and returns each row's digest, note and signature, or what is wrong with it."""
 
     root: str
     preprocessing: Preprocessing
     folder: str | None  # None decodes without writing
     job: str
     cores: int
+    any_view: bool
 
     def __call__(self, rows: pa.Table) -> pa.Table:
         filesystems.begin_job(self.job)
         images = np.empty((len(rows), *self.preprocessing.shape), np.uint8)
-        items = [item(self.root, row["source"], row["frames"]) for row in rows.select(["source", "frames"]).to_pylist()]
+        items = [
+            item(self.root, row["source"], row["frames"], row["box"] and Box(*row["box"]), self.any_view)
+            for row in rows.select(["source", "frames", "box"]).to_pylist()
+        ]
         digests: list[str | None] = [None] * len(rows)
-        errors = digests.copy()
+        errors, notes = digests.copy(), digests.copy()
         signatures: list[bytes | None] = [None] * len(rows)
-        for at, decoded in enumerate(decode(items, self.preprocessing, self.cores)):
+        for at, (_, decoded, note) in enumerate(decode(items, self.preprocessing, self.cores)):
+            notes[at] = note
             if isinstance(decoded, str):
                 errors[at] = decoded
             else:
@@ -58,10 +65,11 @@ class WriteShard:
                     signatures[at] = near_copies.signature(decoded)
         answer = pa.table({"digest": pa.array(digests, pa.string()), "error": pa.array(errors, pa.string())})
         if self.folder:
-            shard = rows.drop_columns(["frames", "shard"]).append_column("digest", answer["digest"])
+            shard = rows.drop_columns(["frames", "box", "shard"]).append_column("digest", answer["digest"])
             shard = shard.append_column("pixels", dataset.as_column(images))
             good = shard.filter(pc.is_valid(answer["digest"])) if any(errors) else shard
             dataset.write_shard(storage.join(self.folder, shard_file(rows["shard"][0].as_py())), good)
+        answer = answer.append_column("walk_note", pa.array(notes, pa.string()))
         return answer.append_column("signature", pa.array(signatures, pa.binary()))
 
 

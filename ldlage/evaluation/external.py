@@ -10,7 +10,7 @@ from ldlage.errors import UserError
 from ldlage.evaluation.metrics import covers, error_scores
 from ldlage.ingest import ages, columns
 from ldlage.ingest.matching import FileFinder
-from ldlage.io import storage, tables
+from ldlage.io import storage, suffixes, tables
 from ldlage.io.filesystems import split_archive
 
 # As `columns.plain` spells them. Beside a column of predictions by name, one called `age` holds the labels.
@@ -30,7 +30,7 @@ MAX_SHOWN = 8  # of each kind of fault
 
 def is_table(url: str) -> bool:
     """Tells a file of predictions from a model's folder."""
-    return storage.suffix(url) in tables.SUFFIXES and not storage.is_folder(url)
+    return storage.suffix(url) in suffixes.TABLES and not storage.is_folder(url)
 
 
 def read_predictions(url: str, rows: pd.DataFrame, index: pd.DataFrame | None = None) -> pd.DataFrame:

@@ -1,12 +1,23 @@
 """Turns an array, of any usual type and order of axes, into an image with eight bits a channel."""
 
+import io
+
 import numpy as np
 from PIL import Image
 
 from ldlage.errors import BadInput
 
+NPY_MAGIC = b"\x93NUMPY"
 SLACK = 0.01  # of white: resizing and rounding take floats a little out of range
+BAND = 256  # rows
 WHITES = (1, 255, 1023, 4095, 16383, 65535)  # sensors store 8 to 14 bits in 16 without scaling them up
+
+
+def load(data: bytes) -> np.ndarray:
+    try:
+        return np.lib.format.read_array(io.BytesIO(data), allow_pickle=False)
+    except Exception as error:  # NumPy parses the header as Python, which can fail in many ways
+        raise BadInput(f"not a readable .npy array: {error}") from error
 
 
 def to_image(array: np.ndarray) -> Image.Image:
@@ -51,4 +62,7 @@ def _to_uint8(array: np.ndarray) -> np.ndarray:
         white = 1 if brightest <= 1 + SLACK else 255
         if not (darkest >= -SLACK and brightest < 256):
             raise BadInput("pixel values must lie from 0 to 1, or from 0 to 255")
-    return np.rint(array * (255 / white)).clip(0, 255).astype(np.uint8)
+    scaled = np.empty(array.shape, np.uint8)
+    for top in range(0, len(array), BAND):  # floats of a whole large image would take gigabytes
+        scaled[top : top + BAND] = np.rint(array[top : top + BAND] * (255 / white)).clip(0, 255)
+    return scaled

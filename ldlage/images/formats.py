@@ -71,6 +71,14 @@ def is_animation(image: Image.Image) -> bool:
         return several and image.format not in ("MPO", "HEIF") and _only_picture(image) is None
 
 
+def stated_pixels(image: Image.Image, max_frames: int) -> int:
+    """Counts by the headers how many pixels would be decoded: none of a frame that is past the limit."""
+    with decoding():
+        frames = min(getattr(image, "n_frames", 1), max_frames + 1) if is_animation(image) else 1
+        sizes = _page_sizes(image, frames) if image.format == "TIFF" and frames > 1 else [image.size] * frames
+    return sum(width * height for width, height in sizes if width * height <= MAX_PIXELS)
+
+
 def flatten(image: Image.Image, color: bool = False) -> Image.Image:
     """Decodes an image: upright, with eight bits a channel, and with black behind anything transparent."""
     if image.width * image.height > MAX_PIXELS:
@@ -80,7 +88,8 @@ def flatten(image: Image.Image, color: bool = False) -> Image.Image:
         if (turn := _turn_upright(image)) is not None:
             flat = flat.transpose(turn)
         if flat.has_transparency_data:
-            flat = Image.alpha_composite(Image.new("RGBA", flat.size, "black"), flat.convert("RGBA"))
+            clear, flat = flat if flat.mode == "RGBA" else flat.convert("RGBA"), Image.new("RGB", flat.size)
+            flat.paste(clear, mask=clear)
         mode = "RGB" if color else "L"
         return flat if flat.mode == mode else flat.convert(mode)
 
@@ -106,14 +115,19 @@ def _only_picture(image: Image.Image) -> int | None:
     """Returns the page of a TIFF whose other pages are all smaller in both directions, and None for any other file."""
     if image.format != "TIFF" or not 1 < (pages := getattr(image, "n_frames", 1)) <= MAX_THUMBNAILS + 1:
         return None
+    sizes = _page_sizes(image, pages)
+    width, height = largest = max(sizes)
+    thumbnails = sum(across < width and down < height for across, down in sizes)
+    return sizes.index(largest) if thumbnails == pages - 1 else None
+
+
+def _page_sizes(image: Image.Image, pages: int) -> list[tuple[int, int]]:
     current, sizes = image.tell(), []
     for page in range(pages):
         image.seek(page)
         sizes.append(image.size)
     image.seek(current)
-    width, height = largest = max(sizes)
-    thumbnails = sum(across < width and down < height for across, down in sizes)
-    return sizes.index(largest) if thumbnails == pages - 1 else None
+    return sizes
 
 
 def _load_8_bits(image: Image.Image) -> Image.Image:

@@ -12,13 +12,13 @@ from PIL import Image
 
 from ldlage import console
 from ldlage.errors import BadInput, UserError
-from ldlage.images import arrays, formats
-from ldlage.images.frames import are_masks, is_walk, numbered
-from ldlage.images.items import NPY_MAGIC, Item, load_array
+from ldlage.images import arrays, formats, frames, video
+from ldlage.images.items import Decoded, Item
 from ldlage.images.pixels import Kind, Preprocessing
 from ldlage.io import filesystems, storage
 
-SUFFIXES = formats.SUFFIXES | {".npy"}
+IMAGE_SUFFIXES = formats.SUFFIXES | {".npy"}
+SUFFIXES = IMAGE_SUFFIXES | video.SUFFIXES
 KIND_SAMPLE = 15  # images that are looked at to tell gait from photos
 SLOW_SECONDS = 0.004  # to decode an image; Pillow then spends most of the time without the interpreter's lock
 CORES = min(8, os.cpu_count() or 1)  # for a job that has the machine to itself; each may hold a whole image
@@ -27,20 +27,16 @@ CORES = min(8, os.cpu_count() or 1)  # for a job that has the machine to itself;
 Input = storage.PathLike | bytes | np.ndarray | Image.Image
 
 
-def decode(items: Sequence[Item], to: Preprocessing, cores: int = 1) -> Iterator[np.ndarray | str]:
-    """Yields each item's (H, W, C) pixels, or what is wrong with it.
+def decode(items: Sequence[Item], to: Preprocessing, cores: int = 1) -> Iterator[Decoded]:
+    """Decodes items in order, with threads for downloads, videos and large images. They would slow small ones."""
 
-    It uses threads for downloads and for large images. They would slow the decoding of small ones.
-    """
-
-    def one(item: Item) -> np.ndarray | str:
-        try:
-            return item.pixels(to)
-        except BadInput as error:
-            return str(error)
+    def one(item: Item) -> Decoded:
+        return item.decode(to)
 
     threads = storage.DOWNLOADS
-    if not any(storage.in_bucket(item.url or "") for item in items):
+    if any(item.is_video for item in items):
+        threads = cores
+    elif not any(storage.in_bucket(item.url or "") for item in items):
         began, timed, items = time.thread_time(), items[:3], items[3:]
         yield from map(one, timed)
         slow = time.thread_time() - began > len(timed) * SLOW_SECONDS
@@ -85,7 +81,7 @@ def expand(inputs: Input | Iterable[Input], walks: bool) -> Iterator[Item]:
 def expand_file(source: str, data: bytes, walks: bool) -> Iterator[Item]:
     """Yields the items in a file's bytes: one, or those of an .npy stack."""
     try:
-        array = load_array(data) if data.startswith(NPY_MAGIC) else None
+        array = arrays.load(data) if data.startswith(arrays.NPY_MAGIC) else None
     except BadInput:
         array = None  # it fails again in its turn, as one item among the others
     return iter([Item(source, data)]) if array is None else _expand_array(source, array, walks)
@@ -93,7 +89,7 @@ def expand_file(source: str, data: bytes, walks: bool) -> Iterator[Item]:
 
 def _expand_array(source: str, array: np.ndarray, walks: bool) -> Iterator[Item]:
     three_geis = walks and arrays.has_three_planes(array)  # a GEI has no colour
-    if three_geis or (arrays.is_stack(array) and not (walks and are_masks(array))):
+    if three_geis or (arrays.is_stack(array) and not (walks and frames.are_masks(array))):
         for number, image in enumerate(array):
             yield Item(f"{source}[{number}]" if source else str(number), arrays.channels_last(image))
     else:
@@ -106,7 +102,7 @@ def _expand_path(source: str, walks: bool) -> Iterator[Item]:
         source = url = f"zip://::{url}"
     if storage.suffix(url) == ".npy":
         try:
-            yield from expand_file(source, storage.read(url, formats.MAX_FILE_BYTES), walks)
+            yield from expand_file(source, frames.read_file(url), walks)
         except BadInput:
             yield Item(source, url)
     elif storage.is_folder(url):
@@ -118,19 +114,21 @@ def _expand_path(source: str, walks: bool) -> Iterator[Item]:
 def _expand_folder(source: str, url: str, walks: bool) -> Iterator[Item]:
     """Yields a folder's images and walks, and then says how many of its files were neither."""
     files = storage.files(url)
-    readable = images(files)
+    readable = images(files, videos=walks)
     suffixes = Counter(storage.suffix(name) or "without a suffix" for name in sorted({*files} - {*readable}))
     others = ", ".join(f"{count:,} {suffix}" for suffix, count in suffixes.most_common(5))
     if not readable:
         raise UserError(f"{source} holds no images{f', only other files ({others})' if others else ''}.")
     strays = 0
     for folder, names in by_folder(readable).items():
-        urls = [storage.join(url, name) for name in names]
-        if walks and is_walk(urls):
-            strays += len(urls) - len(numbered(urls))
-            yield Item(storage.join(source, folder) if folder else source, urls)
-        else:
-            yield from (Item(storage.join(source, name), file) for name, file in zip(names, urls, strict=True))
+        named = {storage.join(url, name): storage.join(source, name) for name in names}
+        found, stray = frames.walks_among([*named]) if walks else ({}, [])
+        strays += len(stray)
+        yield from (
+            Item(name, urls) for name, urls in named_walks(found, storage.join(source, folder) if folder else source)
+        )
+        taken = {*stray, *(file for urls in found.values() for file in urls)}
+        yield from (Item(name, file) for file, name in named.items() if file not in taken)
     if suffixes:
         console.info(f"Left out of {source}: {console.plural(suffixes.total(), 'file')} in no image format ({others})")
     if strays:
@@ -139,9 +137,15 @@ def _expand_folder(source: str, url: str, walks: bool) -> Iterator[Item]:
         )
 
 
-def images(names: Iterable[str]) -> list[str]:
-    """Returns the names that end in the suffix of an image or array."""
-    return [name for name in names if name[name.rfind(".") :].lower() in SUFFIXES]
+def named_walks(walks: dict[str, list[str]], folder: str) -> Iterator[tuple[str, list[str]]]:
+    """Calls a folder's only walk by the folder's name, and each of several by its frames' names too."""
+    return ((storage.join(folder, label) if len(walks) > 1 else folder, names) for label, names in walks.items())
+
+
+def images(names: Iterable[str], videos: bool = False) -> list[str]:
+    """Returns the names that end in the suffix of an image or array or, if wanted, of a video."""
+    suffixes = SUFFIXES if videos else IMAGE_SUFFIXES
+    return [name for name in names if name[name.rfind(".") :].lower() in suffixes]
 
 
 def by_folder(names: Iterable[str]) -> dict[str, list[str]]:

@@ -1,7 +1,7 @@
 """Fits an image to the size that a network sees, the same way in training and in prediction."""
 
 import io
-from typing import Literal, Self
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 from PIL import Image
@@ -15,6 +15,15 @@ Kind = Literal["gei", "photo"]
 GEI_SIZE, PHOTO_SIZE = (128, 88), (128, 128)
 MAX_ZOOM = 1.5  # a photo loses at most a third of its long side; beyond that it is padded
 BLANK_RANGE = 4  # grey levels: JPEG noise on an empty frame stays within this
+
+
+class Box(NamedTuple):
+    """A part of an upright photo, in pixels."""
+
+    left: float
+    top: float
+    right: float
+    bottom: float
 
 
 class Preprocessing(BaseModel):
@@ -41,9 +50,11 @@ class Preprocessing(BaseModel):
         return f"{kind}, {'colour' if self.color else 'grey'} {self.height}x{self.width}"
 
 
-def fit(image: Image.Image, to: Preprocessing) -> np.ndarray:
+def fit(image: Image.Image, to: Preprocessing, part: Box | None = None) -> np.ndarray:
     """Returns (H, W, C) uint8, centred and never stretched. A GEI keeps its full height, since the body fills it."""
     image = flatten(image, to.color)
+    if part:
+        image = _crop(image, part)
     tall, wide = to.height / image.height, to.width / image.width
     scale = tall if to.kind == "gei" else min(max(tall, wide), MAX_ZOOM * min(tall, wide))
     height = max(1, min(to.height, round(image.height * scale)))
@@ -59,6 +70,14 @@ def fit(image: Image.Image, to: Preprocessing) -> np.ndarray:
         return seen
     above, beside = to.height - height, to.width - width
     return np.pad(seen, ((above // 2, above - above // 2), (beside // 2, beside - beside // 2), (0, 0)))
+
+
+def _crop(image: Image.Image, box: Box) -> Image.Image:
+    """A detector's box may overhang the edge. One that lies mostly outside was made for another image."""
+    left, top, right, bottom = np.rint(box).clip(0, image.size * 2).astype(int).tolist()
+    if (right - left) * (bottom - top) < max(1, (box.right - box.left) * (box.bottom - box.top) / 2):
+        raise BadInput(f"most of its box lies outside the image, which is {image.width}x{image.height}")
+    return image.crop((left, top, right, bottom))
 
 
 def looks_like_gei(image: Image.Image) -> bool:

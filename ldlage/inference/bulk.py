@@ -2,22 +2,23 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ldlage.errors import UserError
-from ldlage.images.inputs import CORES, SUFFIXES, Input, Item, as_list
+from ldlage.images.inputs import CORES, SUFFIXES, Decoded, Input, Item, as_list
 from ldlage.inference import together
 from ldlage.inference.calibration import age_bin
 from ldlage.inference.estimates import Prediction
 from ldlage.inference.options import PredictOptions
-from ldlage.inference.predictor import Model
+from ldlage.inference.predictor import FILES_AT_ONCE, Model
 from ldlage.io import storage
 
 if TYPE_CHECKING:
     from ldlage.data.dataset import Dataset
+    from ldlage.ingest.study import Row
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,15 @@ class DatasetShard:
         return self.data.manifest.shards[self.number].rows
 
 
-Part = list[Item] | DatasetShard
+@dataclass(frozen=True)
+class StudyRows:
+    rows: Sequence["Row"]
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+
+Part = list[Item] | DatasetShard | StudyRows
 
 
 def divide(model: Model, inputs: Input | Iterable[Input]) -> Iterator[Part]:
@@ -58,19 +67,52 @@ def _dataset(url: str, model: Model) -> "Dataset | None":
     return data
 
 
+def divide_study(rows: Sequence["Row"]) -> Iterator[StudyRows]:
+    start = files = 0
+    for end, row in enumerate(rows, start=1):
+        files += sum(item.files for item in row.items)
+        if files >= FILES_AT_ONCE or end == len(rows):
+            yield StudyRows(rows[start:end])
+            start, files = end, 0
+
+
+def items_of(part: list[Item] | StudyRows) -> list[Item]:
+    return part if isinstance(part, list) else [item for row in part.rows for item in row.items]
+
+
 def count_files(part: Part) -> int:
-    return len(part) if isinstance(part, DatasetShard) else sum(item.files for item in part)
+    return len(part) if isinstance(part, DatasetShard) else sum(item.files for item in items_of(part))
 
 
 def answer(model: Model, part: Part, options: PredictOptions, cores: int = 1) -> list[Prediction]:
-    decoded = part.data.named_pixels(part.number) if isinstance(part, DatasetShard) else model.decode(part, cores)
-    return model.answer(decoded, options)
+    if isinstance(part, DatasetShard):
+        return model.answer([Decoded(*row) for row in part.data.named_pixels(part.number)], options)
+    decoded = model.decode(items_of(part), cores)
+    return model.answer(decoded, options) if isinstance(part, list) else _answer_rows(model, part, decoded, options)
+
+
+def _answer_rows(model: Model, part: StudyRows, decoded: list[Decoded], options: PredictOptions) -> list[Prediction]:
+    """Answers each row from those of its files that can be used, and notes the others."""
+    outputs, remaining, at, answers = model.outputs_for(decoded), iter(decoded), 0, []
+    for row in part.rows:
+        own = [next(remaining) for _ in row.items]
+        good = [each for each in own if not isinstance(each.pixels, str)]
+        problems = [*row.problems, *(f"{name}: {cause}" for name, cause, _ in own if isinstance(cause, str))]
+        seen = outputs[at : (at := at + len(good))]
+        if not good:
+            source = together.name([each.source for each in own] or [""])
+            found = options.failure(source, "; ".join(problems) or "no file is named for this row")
+        else:
+            found = model.answer_together(good, options, seen) if good[1:] else model.answer(good, options, seen)[0]
+            found = found.noting(*(f"left out {problem}" for problem in problems))
+        answers.append(replace(found, columns=row.cells))
+    return answers
 
 
 def answer_together(model: Model, parts: Sequence[Part], options: PredictOptions) -> list[Prediction]:
     """Answers the inputs as one person or, of a data set, each subject's images at each age."""
     datasets = [part.data for part in parts if isinstance(part, DatasetShard) and part.number == 0]
-    files = [part for part in parts if not isinstance(part, DatasetShard)]
+    files = [part for part in parts if isinstance(part, list)]
     if not datasets:
         return [model.answer_together([each for part in files for each in model.decode(part, CORES)], options)]
     if files or len(datasets) > 1:

@@ -1,7 +1,7 @@
 """From a network's logits to ages, distributions and intervals."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import ModuleType
 from typing import Self
 
@@ -66,8 +66,12 @@ class Prediction:
     error: str | None = None
     unfamiliar: bool | None = None  # unlike the data that the model knows; it then has no `lower` or `upper`
     at_least: bool | None = None  # whether it passed the age check, if one was asked for; with an `error`, False
-    note: str | None = None  # for images together: why there is no interval, or where it promises less
+    note: str | None = None  # what was left out; for images together, also where the interval falls short
     embedding: np.ndarray | None = None  # what the network's last layer reads, if that was asked for
+    columns: dict[str, str] | None = None  # for a row of a spreadsheet: its own cells
+
+    def noting(self, *notes: str | None) -> Self:
+        return replace(self, note="; ".join(filter(None, (*notes, self.note)))) if any(notes) else self
 
     def probability(self, youngest: float, oldest: float) -> float | None:
         """Returns the probability that the age, to the nearest year, is in this range, both ends included."""

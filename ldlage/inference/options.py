@@ -23,6 +23,7 @@ class PredictOptions:
     at_least: int | None = None  # the age to check
     risk: float | None = None  # the share of younger people who may pass that check
     embeddings: bool = False
+    notes: bool = False  # adds `note` to the fields, as `together` does
 
     def check(self, card: ModelCard) -> None:
         """Refuses what makes no sense, and what the model cannot promise."""
@@ -87,7 +88,7 @@ class PredictOptions:
         if self.at_least is not None:
             fields["at_least"] = answer.at_least
         fields["error"] = answer.error
-        if self.together:
+        if self.together or self.notes:
             fields["note"] = answer.note
         if self.distribution:
             fields["distribution"] = None if answer.distribution is None else answer.distribution.round(6).tolist()

@@ -12,7 +12,7 @@ from torch import nn
 from ldlage import console
 from ldlage.errors import UserError
 from ldlage.images import inputs
-from ldlage.images.inputs import Input, Item
+from ldlage.images.inputs import Decoded, Input, Item
 from ldlage.inference import forward, store, together
 from ldlage.inference.calibration import DEFAULT_LEVEL
 from ldlage.inference.card import ModelCard
@@ -26,7 +26,6 @@ from ldlage.models import user_code
 FILES_AT_ONCE, PIXELS_AT_ONCE = 512, 64 << 20
 
 Inputs = Input | Iterable[Input]
-Decoded = tuple[str, np.ndarray | str]  # an input's name, and its pixels or what is wrong with it
 
 
 @dataclass(frozen=True, repr=False)
@@ -57,9 +56,9 @@ class Model:
     ) -> list[Prediction]:
         """Returns a prediction for each image or walk, in order; a bad one gets an `error` and no age.
 
-        Takes paths or URLs (of images, folders, animations or .npy stacks), bytes, arrays and PIL images. `at_least`
-        adds an age check, which at most the share `risk` of younger people pass; by default, 0.02. `embeddings`
-        adds what the network's last layer reads.
+        Takes paths or URLs (of images, folders, videos, animations or .npy stacks), bytes, arrays and PIL images.
+        `at_least` adds an age check, which at most the share `risk` of younger people pass; by default, 0.02.
+        `embeddings` adds what the network's last layer reads.
         """
         return list(self.stream(images, level, at_least=at_least, risk=risk, embeddings=embeddings))
 
@@ -100,13 +99,11 @@ class Model:
             yield chunk
 
     def decode(self, items: Sequence[Item], cores: int = 1) -> list[Decoded]:
-        return [
-            *zip((item.source for item in items), inputs.decode(items, self.card.preprocessing, cores), strict=True)
-        ]
+        return [*inputs.decode(items, self.card.preprocessing, cores)]
 
     def outputs_for(self, decoded: Sequence[Decoded]) -> Outputs:
         """Runs the network on the inputs that could be decoded."""
-        good = [pixels for _, pixels in decoded if isinstance(pixels, np.ndarray)]
+        good = [pixels for _, pixels, _ in decoded if isinstance(pixels, np.ndarray)]
         return self.outputs([np.stack(good)] if good else [])
 
     def outputs(self, batches: Iterable[np.ndarray]) -> Outputs:
@@ -123,13 +120,16 @@ class Model:
         self, decoded: Sequence[Decoded], options: PredictOptions, outputs: Outputs | None = None
     ) -> list[Prediction]:
         """Makes a prediction of each input. A server, which batches its callers, brings the `outputs`."""
-        good = [source for source, pixels in decoded if not isinstance(pixels, str)]
+        good = [source for source, pixels, _ in decoded if not isinstance(pixels, str)]
         answers = iter(options.predictions(good, outputs or self.outputs_for(decoded), self.card.calibration))
         if options.embeddings and good:
-            images = np.stack([pixels for _, pixels in decoded if not isinstance(pixels, str)])
+            images = np.stack([pixels for _, pixels, _ in decoded if not isinstance(pixels, str)])
             pairs = zip(answers, forward.embeddings(self.network, images).numpy(), strict=True)
             answers = (replace(answer, embedding=embedding) for answer, embedding in pairs)
-        return [options.failure(name, pixels) if isinstance(pixels, str) else next(answers) for name, pixels in decoded]
+        return [
+            options.failure(name, pixels) if isinstance(pixels, str) else next(answers).noting(note)
+            for name, pixels, note in decoded
+        ]
 
     def answer_together(
         self, decoded: Sequence[Decoded], options: PredictOptions, outputs: Outputs | None = None
@@ -137,11 +137,12 @@ class Model:
         """Makes one prediction of all the inputs, which fails if any of them is bad."""
         if not decoded:
             raise UserError("Give at least one image.")
-        sources = [source for source, _ in decoded]
-        for source, pixels in decoded:
+        sources = [each.source for each in decoded]
+        for source, pixels, _ in decoded:
             if isinstance(pixels, str):
                 return options.failure(together.name(sources), f"{source}: {pixels}" if sources[1:] else pixels)
-        return together.predict(self.card, sources, outputs or self.outputs_for(decoded), options)
+        answer = together.predict(self.card, sources, outputs or self.outputs_for(decoded), options)
+        return answer.noting(*(f"{source}: {note}" for source, _, note in decoded if note))
 
     @property
     def embedding_size(self) -> int:

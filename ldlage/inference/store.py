@@ -1,6 +1,7 @@
 """A model on storage: its card, its tensors, and whom it has seen."""
 
 import hashlib
+import posixpath
 
 import safetensors.torch
 import torch
@@ -28,6 +29,26 @@ def find(path: storage.PathLike) -> str:
         " `ldlage calibrate` makes a model of a stopped run." if storage.exists(storage.join(given, "run.json")) else ""
     )
     raise UserError(f"{given} holds no model. Name a model folder, or a finished run of `train` or `tune`.{stopped}")
+
+
+def find_pinned(path: storage.PathLike, model_id: str) -> str:
+    """Returns where a model is that `path` held when it was deployed: set aside, if another has taken its place."""
+    given = storage.to_url(path)
+    kept = (_aside(url, model_id) for url in (given, storage.join(given, "model")))
+    return next((url for url in kept if storage.exists(storage.join(url, CARD))), None) or find(given)
+
+
+def set_aside(url: str) -> None:
+    """Clears a model's folder for another, and keeps the model for deployments whose later replicas will need it."""
+    if storage.exists(storage.join(url, CARD)):
+        kept = _aside(url, read_card(url).id)
+        for name in sorted(storage.files(url), key=CARD.__eq__):
+            storage.write(storage.join(kept, name), storage.read(storage.join(url, name)))
+        storage.remove(storage.join(url, CARD))
+
+
+def _aside(url: str, model_id: str) -> str:
+    return storage.join(posixpath.dirname(url), "earlier-models", model_id)
 
 
 def read_card(url: str) -> ModelCard:

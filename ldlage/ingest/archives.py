@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from ldlage.errors import UserError
 from ldlage.images import formats, inputs
-from ldlage.io import filesystems, storage, tables
+from ldlage.io import filesystems, storage, suffixes
 
 TAR_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 
@@ -41,7 +41,7 @@ def _repack(archive: str, to: str) -> None:
         tarfile.open(fileobj=packed, mode="r|*") as tar,
     ):
         for member in tar:
-            wanted = member.name.lower().endswith((*inputs.SUFFIXES, *tables.SUFFIXES, ".json"))
+            wanted = member.name.lower().endswith((*inputs.SUFFIXES, *suffixes.TABLES, ".json"))
             if member.isfile() and (file := tar.extractfile(member)):
                 data = file.read(formats.MAX_FILE_BYTES + 1) if wanted else b""  # its name is kept, to be counted
                 zipped.writestr(member.name.removeprefix("./").lstrip("/"), data)

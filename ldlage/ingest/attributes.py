@@ -11,7 +11,7 @@ from ldlage.ingest.columns import NAMES, UNKNOWN, plain
 
 GENDERS = {"m": "M", "male": "M", "man": "M", "f": "F", "female": "F", "woman": "F"}
 YES, NO = ("1", "1.0", "true", "yes", "y"), ("0", "0.0", "-1", "-1.0", "false", "no", "n")
-RESERVED = ("true_age", "std", "lower", "upper", "frames", "shard", "place", "error", "stratum")
+RESERVED = ("true_age", "std", "lower", "upper", "frames", "box", "walk_note", "shard", "place", "error", "stratum")
 COPY_COLUMNS = ("copy_group", "signature")
 PERSONAL = r"(first|last|full|given|family|middle|nick|sur|user|patient|participant|volunteer)?names?|initials|e?mail"
 NAMELESS = r"column\d+"

@@ -10,8 +10,10 @@ import pandas as pd
 from ldlage import console
 from ldlage.config import DataConfig
 from ldlage.errors import UserError
-from ldlage.images.pixels import Kind
-from ldlage.ingest import discovery, evidence, joining, places, sides, suggest
+from ldlage.images import video
+from ldlage.images.items import FILES_IN_A_VIDEO
+from ldlage.images.pixels import Box, Kind
+from ldlage.ingest import boxes, discovery, evidence, joining, places, sides, suggest
 from ldlage.ingest.hints import Hints
 from ldlage.ingest.ids import one_spelling
 from ldlage.ingest.items import Items, list_items
@@ -27,6 +29,8 @@ class Catalog:
     kind: Kind
     rows: pd.DataFrame  # source, subject, age, side, and the attributes
     frames: dict[str, list[str]]  # of each source that is a folder
+    boxes: dict[str, Box]  # of each source that is to be cropped
+    any_view: bool  # whether the user has asked for walks that are not seen from the side
     attributes: list[str]
     columns: dict[str, str]
     origins: dict[str, str]  # where subjects, ages and sides are from, in words
@@ -34,6 +38,15 @@ class Catalog:
     official_sides: bool
     problems: list[Problem]
     left_out: Counter[str]
+
+    @property
+    def videos(self) -> int:
+        return sum(map(video.has_suffix, self.rows["source"].tolist())) if self.kind == "gei" else 0
+
+    @property
+    def files(self) -> int:
+        """Counts the files to decode, and a video as those that take as long."""
+        return len(self.rows) + sum(map(len, self.frames.values())) + FILES_IN_A_VIDEO * self.videos
 
     def reject(self, reasons: pd.Series) -> None:
         self.problems += map(Problem, self.rows["source"][reasons.index], reasons)
@@ -72,6 +85,7 @@ def read_catalog(root: str, files: Sequence[str], hints: Hints, settings: DataCo
         labels.origins["view"] = f"the path, as {items.pattern}"
     elif kind == "gei":
         _choose_view(items, labels, settings)
+    crops = _crops(labels) if kind == "photo" else {}
     unused = pd.concat([items.rows["file"], *([table.rows["subject"]] if table and "subject" in table.rows else [])])
     official = _assign_sides(labels, items, _side_lists(items, others, hints), unused, hints, settings)
     rows = labels.rows[~labels.rows["bad"]].rename(columns={"file": "source"})
@@ -80,6 +94,8 @@ def read_catalog(root: str, files: Sequence[str], hints: Hints, settings: DataCo
         kind=kind,
         rows=rows[["source", "subject", "age", "side", *labels.attributes]].reset_index(drop=True),
         frames=items.frames,
+        boxes=crops,
+        any_view=settings.view not in (90, 270),
         attributes=labels.attributes,
         columns=labels.columns,
         origins=labels.origins,
@@ -88,6 +104,14 @@ def read_catalog(root: str, files: Sequence[str], hints: Hints, settings: DataCo
         problems=list(dict.fromkeys(labels.problems)),
         left_out=items.left_out,
     )
+
+
+def _crops(labels: Labels) -> dict[str, Box]:
+    found, wrong = boxes.read_boxes(labels.cells.loc[labels.rows.index], labels.table)
+    labels.reject(wrong)
+    if len(found):
+        labels.origins["box"] = f"the columns {', '.join(boxes.box_columns(list(labels.cells))[0])}"
+    return dict(zip(labels.rows["file"][found.index], found, strict=True))
 
 
 def _own_names(items: Items, labels: Labels) -> pd.Series:

@@ -9,7 +9,7 @@ from ldlage.ingest.hints import Hints
 from ldlage.ingest.ids import id_keys
 from ldlage.ingest.labels import Labels, NoLabels, combine, read_labels, with_ages
 from ldlage.ingest.layouts import Layout
-from ldlage.io import sheets, storage, tables
+from ldlage.io import storage, suffixes
 
 MAX_TRIED = 20  # files
 OUR_OUTPUT = re.compile(r"(^|/)(shards/\d+\.parquet|candidates/\d+\.csv|skipped\.csv)$")
@@ -32,9 +32,9 @@ def find_labels(
         return combine(with_ages(read_labels(url, hints, date_format)))
 
     def rank(name: str) -> tuple[bool, int]:
-        return name.lower().endswith(sheets.JSON), name.count("/")
+        return name.lower().endswith(suffixes.JSON), name.count("/")
 
-    names = [name for name in files if name.lower().endswith(tables.SUFFIXES) and not OUR_OUTPUT.search(name)]
+    names = [name for name in files if name.lower().endswith(suffixes.TABLES) and not OUR_OUTPUT.search(name)]
     chosen, chosen_rank, misses = None, (False, 0), []
     for name in sorted(names, key=rank)[:MAX_TRIED]:
         is_json, is_peer = rank(name)[0], chosen is None or rank(name) == chosen_rank

@@ -4,7 +4,7 @@ import pandas as pd
 
 from ldlage import console
 from ldlage.errors import UserError
-from ldlage.ingest import ages, attributes, layouts, people, places, suggest
+from ldlage.ingest import ages, attributes, boxes, layouts, people, places, suggest
 from ldlage.ingest.columns import plain
 from ldlage.ingest.hints import Hints
 from ldlage.ingest.ids import id_keys
@@ -74,6 +74,7 @@ def reconcile(
 def add_attributes(labels: Labels) -> None:
     """Takes as attributes those of the other columns that sort the subjects into a few groups."""
     spare = labels.cells.drop(columns=[name for role, name in labels.columns.items() if role != "view"])
+    spare = spare.drop(columns=boxes.box_columns(list(spare))[0])
     for name, values in attributes.others(spare, labels.rows["subject"]).items():
         if (key := name.casefold()) not in labels.rows:
             labels.rows[key], labels.columns[key] = values, name
@@ -133,7 +134,7 @@ def _one_subject_a_row(labels: Labels, allowed: bool) -> None:
 
 def describe(origins: dict[str, str], rows: pd.DataFrame) -> None:
     """Prints where the labels are from, and a few rows as they were understood."""
-    for role in ("file", "subject", "age", "side", "view"):
+    for role in ("file", "subject", "age", "side", "view", "box"):
         if role in origins:
             console.info(f"  {role.capitalize()}: from {origins[role]}")
     shown = rows.iloc[sorted({at * (len(rows) - 1) // (EXAMPLES - 1) for at in range(EXAMPLES)})] if len(rows) else rows

@@ -9,12 +9,12 @@ import pandas as pd
 from ldlage.config import DataConfig
 from ldlage.data import sharding
 from ldlage.errors import UserError
-from ldlage.images import inputs
-from ldlage.images.frames import is_walk
+from ldlage.images import inputs, video
+from ldlage.images.frames import walks_among
 from ldlage.images.pixels import Kind
 from ldlage.ingest import layouts
 from ldlage.ingest.layouts import GENERAL, Layout
-from ldlage.io import storage, tables
+from ldlage.io import storage, suffixes
 
 MAX_FILES = 50_000_000
 PICKLES = (".pkl", ".pickle")
@@ -49,7 +49,7 @@ class Items:
 
 def list_items(root: str, files: Sequence[str], pattern: str | None, settings: DataConfig) -> tuple[Items, list[str]]:
     """Returns the items, and the files that are not images."""
-    images = inputs.images(files)
+    images = _images_and_videos(root, files, settings)
     others = sorted(set(files).difference(images))
     if not images and any(name.lower().endswith(PICKLES) for name in others):
         raise UserError(
@@ -57,7 +57,7 @@ def list_items(root: str, files: Sequence[str], pattern: str | None, settings: D
             "is loaded. Give the folders of silhouettes that they were made from, or each walk as an .npy stack."
         )
     if not images:
-        raise UserError(f"{root} holds no images.")
+        raise UserError(f"{root} holds no images or videos.")
     if len(images) > MAX_FILES:
         raise UserError(f"{root} is past the limit of {MAX_FILES:,} images. Prepare it in parts.")
 
@@ -68,7 +68,7 @@ def list_items(root: str, files: Sequence[str], pattern: str | None, settings: D
         layout, form, found, names = GENERAL, "", {}, set()  # its folders only happen to be named like views
     items = Items(root, layout, form, pd.DataFrame())
     if strange := [
-        storage.suffix(name) or "no suffix" for name in others if not name.lower().endswith(tables.SUFFIXES)
+        storage.suffix(name) or "no suffix" for name in others if not name.lower().endswith(suffixes.TABLES)
     ]:
         commonest = ", ".join(suffix for suffix, _ in Counter(strange).most_common(3))
         items.left_out[f"not an image or a table ({commonest})"] = len(strange)
@@ -76,12 +76,14 @@ def list_items(root: str, files: Sequence[str], pattern: str | None, settings: D
         items.left_out["images outside the layout"] = len(images) - len(found)
         images = list(found)
 
-    folders = inputs.by_folder(images)
+    videos = [*filter(video.has_suffix, images)]
+    folders = inputs.by_folder(sorted({*images} - {*videos}) if videos else images)
     may_be_walks = (pattern or not found) and len(folders) > 1 and settings.kind != "photo"
     if "frame" in names or (may_be_walks and _are_walks(root, folders) and _share_fields(folders, found)):
         items.left_out["images outside the walks' folders"] = len(folders.pop("", []))
         items.frames = folders
         fields = {folder: found.get(frames[0], {}) for folder, frames in folders.items()}
+        fields |= {name: found.get(name, {}) for name in videos}
     else:
         fields = {name: found.get(name, {}) for name in images}
     columns = {name: [each.get(name) for each in fields.values()] for name in names - {"frame"}}
@@ -93,9 +95,20 @@ def list_items(root: str, files: Sequence[str], pattern: str | None, settings: D
     return items, others
 
 
+def _images_and_videos(root: str, files: Sequence[str], settings: DataConfig) -> list[str]:
+    """Videos are walks. Beside photos they are left out, as a phone's live photos must be, unless they are the most."""
+    images, videos = inputs.images(files), [*filter(video.has_suffix, files)]
+    if not videos or settings.kind == "photo":
+        return images
+    sample = images[:: len(images) // inputs.KIND_SAMPLE + 1]
+    if inputs.guess_kind(sharding.item(root, name, None) for name in sample) == "gei":
+        return sorted(images + videos)
+    return videos if len(videos) > len(images) or settings.kind == "gei" else images
+
+
 def _are_walks(root: str, folders: Mapping[str, list[str]]) -> bool:
     sample = [names for folder, names in folders.items() if folder and len(names) > 1][:: len(folders) // 5 + 1]
-    return 2 * sum(is_walk([storage.join(root, name) for name in names]) for names in sample) > len(sample)
+    return 2 * sum(bool(walks_among([storage.join(root, name) for name in names])[0]) for names in sample) > len(sample)
 
 
 def _share_fields(folders: Mapping[str, list[str]], found: Mapping[str, Mapping[str, str]]) -> bool:

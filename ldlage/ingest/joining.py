@@ -6,7 +6,7 @@ import pandas as pd
 
 from ldlage.data.subjects import isin
 from ldlage.errors import UserError
-from ldlage.ingest import places
+from ldlage.ingest import boxes, places
 from ldlage.ingest.hints import Hints
 from ldlage.ingest.ids import id_keys
 from ldlage.ingest.items import Items
@@ -89,6 +89,7 @@ def _agreeing_rows(labels: Labels, keys: pd.Series) -> pd.Series:
     """Returns the key of one row for each file or subject, and rejects those whose rows disagree."""
     repeated = keys[keys.duplicated(keep=False)]
     said = labels.rows.loc[repeated.index].filter(["age", "side", *labels.attributes]).assign(key=repeated)
+    said = said.join(labels.cells[boxes.box_columns(list(labels.cells))[0]].add_prefix("box "))
     if "subject" in labels.rows:
         said["subject"] = id_keys(labels.rows["subject"][repeated.index])
     distinct = repeated[~said.duplicated()]

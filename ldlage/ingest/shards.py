@@ -20,6 +20,7 @@ from ldlage.io import storage
 from ldlage.io.csv_output import to_csv
 
 SKIPPED = "skipped.csv"
+MAX_NOTES = 20
 
 MapTables = Callable[[Callable[[pa.Table], pa.Table], list[pa.Table]], Iterable[pa.Table]]
 
@@ -39,15 +40,16 @@ class ShardWriter:
         order = np.argsort([shuffle_key("shard", 0, source) for source in catalog.rows["source"]], kind="stable")
         rows = catalog.rows.iloc[order].reset_index(drop=True)
         walks = bool(catalog.frames) or storage.suffix(rows["source"][0]) in (".gif", ".npy")
-        shards = -(-len(rows) // sharding.rows_per_shard(preprocessing, walks))
+        shards = -(-len(rows) // sharding.rows_per_shard(preprocessing, walks, 2 * catalog.videos > len(rows)))
         rows["shard"] = np.arange(len(rows)) * shards // len(rows)
         self._remove_shards()  # of an attempt that did not finish
 
         def task(part: pd.DataFrame) -> pa.Table:
             frames = pa.array([catalog.frames.get(source) for source in part["source"]], pa.list_(pa.string()))
-            return _table(part).append_column("frames", frames)
+            boxes = pa.array([catalog.boxes.get(source) for source in part["source"]], pa.list_(pa.float64()))
+            return _table(part).append_column("frames", frames).append_column("box", boxes)
 
-        write = sharding.WriteShard(root, preprocessing, self.out, job=uuid.uuid4().hex, cores=cores)
+        write = sharding.WriteShard(root, preprocessing, self.out, uuid.uuid4().hex, cores, catalog.any_view)
         with console.progress("Decoding") as show:
             answers, done = [], 0
             for answer in map_tables(write, [task(part) for _, part in rows.groupby("shard")]):
@@ -56,6 +58,11 @@ class ShardWriter:
                 show(done / len(rows), f"{done:,} of {len(rows):,}")
         catalog.rows = rows.join(pa.concat_tables(answers).to_pandas())
         catalog.reject(catalog.rows["error"].dropna())
+        noted = catalog.rows.dropna(subset="walk_note").sort_values("source")
+        for source, note in noted[["source", "walk_note"]].head(MAX_NOTES).itertuples(index=False):
+            console.info(f"  {source}: {note}")
+        if len(noted) > MAX_NOTES:
+            console.info(f"  and {len(noted) - MAX_NOTES:,} more walks with bad frames or other people left out")
         return catalog.rows
 
     def stop_at_problems(self) -> None:

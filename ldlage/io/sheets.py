@@ -10,8 +10,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
-WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
-JSON = (".json", ".jsonl")
 ERRORS = (CalamineError, pa.ArrowException, ValueError, RecursionError)
 
 Rows = list[list[str]]

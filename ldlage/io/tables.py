@@ -10,11 +10,10 @@ import chardet
 import pandas as pd
 
 from ldlage.errors import UserError
-from ldlage.io import sheets, storage
+from ldlage.io import sheets, storage, suffixes
 from ldlage.io.csv_output import GUARD
 from ldlage.io.sheets import HeaderScore
 
-SUFFIXES = (".csv", ".tsv", ".txt", ".parquet", *sheets.WORKBOOKS, *sheets.JSON)
 ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252", "cp1251", "cp932", "gb18030", "cp949"]
 DELIMITERS = ",;\t|"
 MAX_BYTES = 1 << 30
@@ -48,9 +47,9 @@ def read_tables(url: str, score: HeaderScore, needs_header: bool = False) -> lis
     """
     suffix = storage.suffix(url)
     try:
-        if suffix in sheets.JSON:
+        if suffix in suffixes.JSON:
             found = sheets.of_json(read_text(url), score)
-        elif suffix in sheets.WORKBOOKS:
+        elif suffix in suffixes.WORKBOOKS:
             found = sheets.of_workbook(storage.read(url, MAX_BYTES), has_merges=suffix != ".ods")
         elif suffix == ".parquet":
             found = sheets.of_parquet(storage.read(url, MAX_BYTES))

@@ -33,9 +33,8 @@ def deploy(
         raise UserError(f"serve.min_replicas={settings.min_replicas} is more than the {room} that fit here.")
     replicas = {"min_replicas": settings.min_replicas, "max_replicas": min(room, settings.max_replicas or room)}
     url = _start(host, port, key_digest)
-    _roll_out(
-        Arguments(model=model.url, code=model.code, gpu=capacity.on_gpu, key_digest=key_digest, **replicas), capacity
-    )
+    which = {"model": model.url, "model_id": model.card.id, "code": model.code}
+    _roll_out(Arguments(**which, gpu=capacity.on_gpu, key_digest=key_digest, **replicas), capacity)
     return url
 
 

@@ -20,7 +20,10 @@ def predict_on_ray(
     model: Model, parts: Sequence[bulk.Part], options: PredictOptions, device: str, address: str | None
 ) -> Iterator[list[Prediction]]:
     """Yields each part's predictions, in order."""
-    reads = {part.data.url if isinstance(part, bulk.DatasetShard) else part[0].url for part in parts}
+    reads = {
+        part.data.url if isinstance(part, bulk.DatasetShard) else next((item.url for item in bulk.items_of(part)), None)
+        for part in parts
+    }
     with cluster.session(address, reads=[model.url, *filter(None, reads)]) as paths:
         capacity = resources.request(resources.Demand(device), paths)
         device = "cuda" if capacity.on_gpu else "cpu"

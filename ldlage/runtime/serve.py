@@ -12,14 +12,15 @@ from pydantic import BaseModel, ConfigDict
 from ray import serve
 
 from ldlage.errors import UserError
+from ldlage.inference import store
 from ldlage.inference.predictor import Model, load
 from ldlage.models.user_code import Source, UserCode
 from ldlage.runtime import compat
-from ldlage.serving import access, api
+from ldlage.serving import access, admission, api
 from ldlage.serving.metrics import Metrics
 
 NAME = "ldlage"
-REQUESTS_PER_REPLICA, QUEUED_REQUESTS = 128, 256
+REQUESTS_PER_REPLICA, QUEUED_REQUESTS = admission.MAX_ARRIVING + admission.MAX_WAITING + 128, 256
 CHECK_SECONDS = 5
 NO_ACCESS_LOG = {"enable_access_log": False}
 METRICS = b"ldlage-metrics/"  # in Ray's key-value store, where each replica leaves its own at each health check
@@ -29,6 +30,7 @@ class Arguments(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     model: str  # a URL or path that every node can read
+    model_id: str | None = None  # that every replica must serve; by default, that of the model there now
     code: str | UserCode | None = None  # for a model with the user's own code: such a path, or the file's text
     gpu: bool = False
     min_replicas: int = 1
@@ -42,6 +44,8 @@ def reservation(gpu: bool) -> dict[str, float]:
 
 
 def build(arguments: Arguments) -> serve.Application:
+    if arguments.model_id is None:
+        arguments = arguments.model_copy(update={"model_id": store.read_card(store.find(arguments.model)).id})
     reserved = reservation(arguments.gpu)
     deployment = serve.deployment(
         Replica,
@@ -65,8 +69,10 @@ def build(arguments: Arguments) -> serve.Application:
     return deployment.bind(arguments)
 
 
-def working_model(url: str, device: str, code: Source = None) -> Model:
-    model = load(url, device, code=code)
+def working_model(url: str, device: str, code: Source = None, model_id: str | None = None) -> Model:
+    model = load(store.find_pinned(url, model_id) if model_id else url, device, code=code)
+    if model_id not in (None, model.card.id):
+        raise UserError(f"{model.url} now holds model {model.card.id}, not {model_id}. Deploy again to serve it.")
     trial = model.outputs(
         [np.random.default_rng(0).integers(256, size=(1, *model.card.preprocessing.shape), dtype="u1")]
     )
@@ -87,7 +93,8 @@ class Replica:
         self._key_digest = arguments.key_digest or access.key_digest()
         access.require_key_on(reachable_host(), self._key_digest)
         torch.set_num_threads(1)  # threads that run a batch each do more than threads that share one
-        self._model = working_model(arguments.model, "cuda" if arguments.gpu else "cpu", arguments.code)
+        device = "cuda" if arguments.gpu else "cpu"
+        self._model = working_model(arguments.model, device, arguments.code, arguments.model_id)
         self._name = uuid.uuid4().hex[:8]
         self._metrics = Metrics(self._model.card.id, self._name)
 

@@ -1,4 +1,4 @@
-"""Who may ask: with a key, every path but /healthz needs it."""
+"""Who may ask: with a key, every path but /healthz needs it. Without one, no other site's page may."""
 
 import base64
 import hashlib
@@ -6,6 +6,7 @@ import hmac
 import ipaddress
 import os
 from contextlib import suppress
+from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
@@ -15,6 +16,7 @@ from ldlage.errors import UserError
 
 KEY_VARIABLE = "LDLAGE_API_KEY"
 MIN_KEY = 16  # characters
+CLUSTER_NAMES = (".svc", ".cluster.local")  # like a name without a dot, no site can have one
 
 
 def key_digest() -> str | None:
@@ -26,12 +28,39 @@ def key_digest() -> str | None:
     return _digest(key.encode())
 
 
-def require_key_on(host: str, digest: str | None) -> None:
+def is_loopback(host: str) -> bool:
     with suppress(ValueError):
-        if host == "localhost" or ipaddress.ip_address(host).is_loopback:
-            return
-    if digest is None:
+        return f".{host}".endswith(".localhost") or ipaddress.ip_address(host).is_loopback
+    return False
+
+
+def require_key_on(host: str, digest: str | None) -> None:
+    if digest is None and not is_loopback(host):
         raise UserError(f"Others can reach {host}, so callers need a key. Put one in {KEY_VARIABLE}.")
+
+
+class ThisMachineOnly:
+    """Middleware for a server without a key. A page of any site can make a browser call it, or give it a name."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        app = self._app
+        if scope["type"] == "http" and not self._allows(Headers(scope=scope)):
+            detail = f"Without a key, only this machine's own pages and names are answered. Set {KEY_VARIABLE}."
+            app = JSONResponse({"detail": detail}, 403)
+        await app(scope, receive, send)
+
+    def _allows(self, headers: Headers) -> bool:
+        try:
+            host, origin = urlsplit("//" + headers.get("host", "")), urlsplit(headers.get("origin", ""))
+        except ValueError:
+            return False
+        name = (host.hostname or "").removesuffix(".")
+        is_ours = is_loopback(name) or name.endswith(CLUSTER_NAMES) or not {".", ":"} & {*name}
+        from_us = "origin" not in headers or origin.netloc == host.netloc or is_loopback(origin.hostname or "")
+        return is_ours and from_us
 
 
 class RequireKey:

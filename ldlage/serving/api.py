@@ -14,21 +14,21 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse, JSONResponse
 from fastapi_offline import FastAPIOffline
 from prometheus_client import CONTENT_TYPE_LATEST
-from starlette.requests import ClientDisconnect
 
 import ldlage
-from ldlage.errors import UserError
+from ldlage.errors import Cancellation, UserError, cancellation
 from ldlage.images import pixels
+from ldlage.images.items import Decoded, Item
 from ldlage.inference.calibration import DEFAULT_LEVEL
 from ldlage.inference.estimates import Outputs
-from ldlage.inference.predictor import Decoded, Model
+from ldlage.inference.predictor import Model
 from ldlage.serving import schema, uploads
-from ldlage.serving.access import RequireKey
+from ldlage.serving.access import RequireKey, ThisMachineOnly
+from ldlage.serving.admission import Admission
 from ldlage.serving.batcher import Batcher
 from ldlage.serving.metrics import Merged, Metrics
 
-UPLOAD_SECONDS = 120
-DECODERS = 4  # threads, so that one large upload does not hold up the small ones
+DECODERS = 4  # threads. Heavy requests take turns on one more, which bounds their memory and holds up no others
 PAGE_POLICY = "default-src 'none'; script-src 'self'; style-src 'unsafe-inline'; img-src data:; connect-src 'self'"
 
 
@@ -37,44 +37,46 @@ class Service:
 
     def __init__(self, model: Model, metrics: Metrics) -> None:
         self.model, self.metrics = model, metrics
-        self._batcher, self._budget = Batcher(model), uploads.BodyBudget()
-        self._decoders = ThreadPoolExecutor(DECODERS)
+        self._batcher, self._admission = Batcher(model), Admission()
+        self._decoders, self._heavy = ThreadPoolExecutor(DECODERS), ThreadPoolExecutor(1)
 
     async def predict(self, request: Request, query: schema.Query) -> Response:
-        began, chunks, status = time.perf_counter(), list[bytes](), 500
+        began, status, stop = time.perf_counter(), 500, Cancellation()
         try:
-            response = await self._predict(request, query, chunks)
+            query.options().check(self.model.card)
+            async with self._admission.admit(request) as upload:
+                response = await self._predict(upload, query, stop)
             status = response.status_code
             return response
+        except UserError as error:
+            raise HTTPException(status := 422, str(error)) from error
         except HTTPException as refusal:
             status = refusal.status_code
             raise
         except asyncio.CancelledError:
-            status = 499  # the caller hung up
+            status, stop.reason = 499, "The caller has hung up."
             raise
         finally:
-            self._budget.free(chunks)
             self.metrics.count_request(status, time.perf_counter() - began)
 
-    async def _predict(self, request: Request, query: schema.Query, chunks: list[bytes]) -> Response:
-        try:
-            query.options().check(self.model.card)
-            async with asyncio.timeout(UPLOAD_SECONDS):
-                upload = await self._budget.read(request, chunks)
-        except UserError as error:
-            raise HTTPException(422, str(error)) from error
-        except (TimeoutError, ClientDisconnect) as error:
-            raise HTTPException(408, f"The body did not arrive within {UPLOAD_SECONDS} s.") from error
-        decoded = await asyncio.wrap_future(self._decoders.submit(self._decode, upload))
-        if not upload.is_form and len(decoded) == 1 and isinstance(cause := decoded[0][1], str):
+    async def _predict(self, upload: uploads.Upload, query: schema.Query, stop: Cancellation) -> Response:
+        decoded, heavy = await asyncio.wrap_future(self._decoders.submit(self._decode_if_light, upload, stop))
+        if heavy:
+            decoded = await asyncio.wrap_future(self._heavy.submit(self._decode, heavy, stop))
+        if not upload.is_form and len(decoded) == 1 and isinstance(cause := decoded[0].pixels, str):
             raise HTTPException(422, f"No age for the body: {cause}.")
         outputs = await self._batcher.outputs_for(decoded)
         if len(decoded) == 1 and not query.image:  # quicker than handing it to a thread
             return self._respond(decoded, outputs, query)
         return await asyncio.wrap_future(self._decoders.submit(self._respond, decoded, outputs, query))
 
-    def _decode(self, upload: uploads.Upload) -> list[Decoded]:
-        return self.model.decode(upload.items(walks=self.model.card.preprocessing.kind == "gei"))
+    def _decode_if_light(self, upload: uploads.Upload, stop: Cancellation) -> tuple[list[Decoded], list[Item]]:
+        items, heavy = upload.items(walks=self.model.card.preprocessing.kind == "gei")
+        return ([], items) if heavy else (self._decode(items, stop), [])
+
+    def _decode(self, items: list[Item], stop: Cancellation) -> list[Decoded]:
+        cancellation.set(stop)
+        return self.model.decode(items)
 
     def _respond(self, decoded: list[Decoded], outputs: Outputs, query: schema.Query) -> Response:
         model, options = self.model, query.options()
@@ -83,7 +85,7 @@ class Service:
         else:
             answers = model.answer(decoded, options, outputs)
         self.metrics.count_answers(answers)
-        pictures = {id(answer): picture for answer, (_, picture) in zip(answers, decoded, strict=False)}
+        pictures = {id(answer): each.pixels for answer, each in zip(answers, decoded, strict=False)}
         predictions = [
             options.fields(answer) | ({"image": _data_url(pictures[id(answer)])} if query.image else {})
             for answer in options.ordered(answers)
@@ -145,7 +147,9 @@ def create(model: Model, metrics: Metrics, key_digest: str | None, others: Calla
 
     @app.exception_handler(RequestValidationError)
     async def bad_option(request: Request, error: RequestValidationError) -> Response:
-        faults = (f"Bad option {fault['loc'][1]}: {fault['msg']}." for fault in error.errors())
+        faults = (
+            f"Bad option {fault['loc'][1]}: {fault['msg'].removeprefix('Value error, ')}." for fault in error.errors()
+        )
         return JSONResponse({"detail": " ".join(faults)}, 422)
 
     if key_digest:
@@ -153,6 +157,8 @@ def create(model: Model, metrics: Metrics, key_digest: str | None, others: Calla
         scheme = {"securitySchemes": {"key": {"type": "http", "scheme": "bearer"}}}
         app.openapi()["components"] |= scheme
         app.openapi()["security"] = [{"key": []}]
+    else:
+        app.add_middleware(ThisMachineOnly)
     return app
 
 

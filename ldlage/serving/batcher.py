@@ -6,8 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
+from ldlage.images.items import Decoded
 from ldlage.inference.estimates import Outputs
-from ldlage.inference.predictor import Decoded, Model
+from ldlage.inference.predictor import Model
 
 MAX_BATCH = 64
 RUNNERS = 2  # one for each of a replica's CPUs
@@ -44,7 +45,7 @@ class Batcher:
             await asyncio.wait([running])
             at = 0
             for decoded, answer in batch:
-                rows = slice(at, at := at + sum(isinstance(pixels, np.ndarray) for _, pixels in decoded))
+                rows = slice(at, at := at + sum(isinstance(pixels, np.ndarray) for _, pixels, _ in decoded))
                 if answer.cancelled():  # its caller has hung up
                     continue
                 if error := running.exception():

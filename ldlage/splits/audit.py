@@ -99,7 +99,7 @@ def _copies(rows: pd.DataFrame, key: str, column: str, pattern: str) -> list[Fin
 def compare_files(files: pd.Series, root: str) -> pd.DataFrame:
     """Returns each file's `digest` and `signature`, in order; NaN where it is missing or unreadable."""
     stored = comparing.of_dataset(Dataset.open(root)) if is_dataset(root) else None
-    finder = FileFinder(inputs.images(storage.files(root)) if stored is None else stored.index.to_series())
+    finder = FileFinder(inputs.images(storage.files(root), videos=True) if stored is None else stored.index.to_series())
     sources = files.map(lambda file: found[0] if len(found := finder.find(file)) == 1 else None)
     if not (names := sorted(set(sources.dropna()))):
         raise UserError(f"{root} holds none of the split's images, such as {files.iloc[0]}.")

@@ -15,7 +15,7 @@ from ldlage.baselines.methods import METHODS
 from ldlage.config import LOSS_NAMES, NETWORK_NAMES, OWN_NAME, Overrides, Settings
 from ldlage.data.dataset import Dataset
 from ldlage.errors import UserError
-from ldlage.io import storage, tables
+from ldlage.io import storage, suffixes
 from ldlage.io.recipes import load_settings, shipped
 from ldlage.models import user_code
 from ldlage.training.plan import recipes_for
@@ -41,7 +41,7 @@ class ComparedMethod:
         suffix, stem = storage.suffix(word), PurePosixPath(storage.basename(word)).stem
         if word in METHODS:
             return cls(word)
-        if suffix in tables.SUFFIXES:
+        if suffix in suffixes.TABLES:
             return cls(stem, predictions=storage.to_url(word))
         is_file = suffix in (".yaml", ".yml")
         name, own = (stem, _recipe(word, data)) if is_file else (word, _named(word, data, shared.model.bins))

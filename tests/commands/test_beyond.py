@@ -88,6 +88,7 @@ def test_a_large_training_side_calibrates_on_a_sample(run, lab, tmp_path, monkey
     assert ldlage.evaluate(tmp_path / "out", lab, tmp_path / "all", all=True)["left_out_as_seen"] == 60
 
 
+@pytest.mark.slow
 def test_folds_of_a_fine_tuned_ensemble(run, lab, tmp_path):
     with pytest.raises(UserError, match=r"model\.name comes from"):
         ldlage.train(lab, tmp_path / "no", start_from=run, overrides={"model.name": "geinet"})

@@ -10,6 +10,7 @@ from ldlage import UserError
 from ldlage.io import storage
 
 
+@pytest.mark.slow
 def test_every_command_works_in_a_bucket_and_keeps_no_credential(seaweed, tmp_path):
     client, env = seaweed.client, seaweed.env
     client.pipe_file("lab/recipe.yaml", b"train: {epochs: 2}")

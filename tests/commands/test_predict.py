@@ -128,5 +128,5 @@ def test_a_file_that_is_damaged_anywhere_gets_an_answer_or_an_error(model, kind)
     for _ in range(60):
         damaged = whole.copy()
         damaged[rng.integers(rng.choice([128, len(whole)]), size=2)] = rng.choice([*b"0129,()fc\0\xff"], size=2)
-        items = Upload("", damaged.tobytes()).items(walks=True)
-        assert all(isinstance(found, str) or found.shape == (128, 88, 1) for _, found in model.decode(items))
+        items, _ = Upload("", damaged.tobytes()).items(walks=True)
+        assert all(isinstance(found, str) or found.shape == (128, 88, 1) for _, found, _ in model.decode(items))

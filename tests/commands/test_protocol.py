@@ -22,6 +22,7 @@ def visits(ray_session, tmp_path_factory):
     return folder / "source/t.csv", folder / "data"
 
 
+@pytest.mark.slow
 def test_each_fold_trains_on_one_subset_and_tests_on_all_else(visits, tmp_path):
     (table, data), split, run = visits, tmp_path / "split", tmp_path / "run"
     ldlage.split(table, split, overrides={"split.seeds": 20, "split.keep": 2, "split.ratios": {"F": 1, "M": 2}})

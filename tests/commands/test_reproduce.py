@@ -49,6 +49,7 @@ def test_the_projection_keeps_distances_in_proportion():
     assert project.variance_kept == pytest.approx(1) and torch.allclose(found / found[0], true / true[0], atol=1e-3)
 
 
+@pytest.mark.slow
 def test_every_experiment_runs_and_only_what_is_missing_runs_again(small_dataset, tmp_path):
     dataset, overrides = small_dataset, {"model.name": "compact", "train.epochs": 2, "train.batch_size": 16}
     metrics = ldlage.reproduce(dataset, tmp_path, overrides=overrides)

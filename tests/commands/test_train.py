@@ -96,6 +96,7 @@ def test_a_run_that_cannot_work_is_refused_before_it_starts(dataset, tmp_path, o
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.slow
 def test_two_workers_resume_exactly(dataset, tmp_path, capfd):
     overrides = {"train.epochs": 2, "train.workers": 2, "train.checkpoint_seconds": 0}
     ldlage.train(dataset, tmp_path, overrides=overrides)
@@ -108,6 +109,7 @@ def test_two_workers_resume_exactly(dataset, tmp_path, capfd):
     assert (serialise(checkpoints.latest(print).weights), ldlage.load(tmp_path).card.id) == (whole, model_id)
 
 
+@pytest.mark.slow
 def test_the_paper_recipe_on_less_than_a_batch_gives_an_uncalibrated_model(ray_session, tmp_path):
     table = "ID,Age,Gender\n" + "".join(f"secret{n},{20 + n}.5,<b>x\n" for n in range(12))
     source = write(tmp_path / "source", photos(f"secret{n}.png" for n in range(12)) | {"ages.csv": table})
@@ -126,12 +128,14 @@ def test_the_paper_recipe_on_less_than_a_batch_gives_an_uncalibrated_model(ray_s
     assert "uncalibrated" in report and "raw 90% range" in report and "&lt;b&gt;x" in report
 
 
+@pytest.mark.slow
 def test_divergence_reaches_the_user_without_a_retry(dataset, tmp_path):
     with pytest.raises(UserError, match=r"^Training diverged"):
         ldlage.train(dataset, tmp_path, overrides={"train.learning_rate": 1e12, "train.epochs": 2})
     assert not (tmp_path / "model").exists()
 
 
+@pytest.mark.slow
 def test_images_that_do_not_fit_are_streamed_and_train_as_well(walkers, run, tmp_path, monkeypatch, capfd):
     by_age = pd.read_csv(walkers / "Age_gender_info.csv", dtype={"ID": str}).sort_values("Age")
     source = write(
@@ -152,7 +156,7 @@ def test_a_worker_reads_its_rows_of_several_shards_or_of_one(walkers, ray_sessio
     ldlage.prepare(walkers, tmp_path)
     data = Dataset.open(tmp_path)
     for rows in (data.index()[::7], data.index()[210:390:7]):
-        pixels, ages = read_samples(data, rows, map_on_this_node)
+        pixels, ages, _ = read_samples(data, rows, map_on_this_node)
         assert np.array_equal(pixels, data.stack(rows)) and ages.tolist() == rows["age"].tolist()
 
 

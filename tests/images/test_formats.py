@@ -40,7 +40,7 @@ def test_a_folder_of_phone_photos_is_read_and_its_other_files_are_counted(tmp_pa
     files = {"a.jfif": encoded(IMAGE, "JPEG"), "b.JPE": encoded(IMAGE, "JPEG"), "c.avif": encoded(IMAGE, "AVIF")}
     files["d.mpo"] = encoded(IMAGE, "MPO", save_all=True, append_images=[THUMBNAIL])
     heic(write(tmp_path, files | {"x.cr2": b"", "y.CR2": b"", "notes": b"", ".DS_Store": b""}) / "e.HEIC")
-    found = [*decode([*expand(tmp_path, walks=False)], PHOTO)]
+    found = [each.pixels for each in decode([*expand(tmp_path, walks=False)], PHOTO)]
     assert len(found) == 5 and max(map(error, found)) < 4
     assert "3 files in no image format (2 .cr2, 1 without a suffix)" in capfd.readouterr().err
     with pytest.raises(UserError, match=r"only other files \(1 .pkl\)"):
@@ -86,7 +86,7 @@ def test_floats_may_stray_a_little_out_of_range():
 
 
 def answers(array, to):
-    return [*decode([*expand(array, walks=to.kind == "gei")], to)]
+    return [each.pixels for each in decode([*expand(array, walks=to.kind == "gei")], to)]
 
 
 def test_channels_may_come_first():

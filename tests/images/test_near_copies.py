@@ -65,7 +65,7 @@ def test_copies_share_a_side_a_role_and_a_subset_and_none_is_lost(twice, tmp_pat
     index = data.index()
     assert (len(index), most_per_photo(index["source"], index["side"])) == (160, 1)
     assert not ldlage.audit(tmp_path / "data").leaks
-    for fold in [*folds.plan(data, None, 1, False, None), *folds.plan(data, None, 1, False, 4)]:
+    for fold in [*folds.plan_folds(data, None, 1, False, None), *folds.plan_folds(data, None, 1, False, 4)]:
         role = holdout.roles(fold.index, HoldoutConfig())
         assert most_per_photo(index["source"], role.mask(role == "unused")) == 1
         assert index["source"][role == "calibration"].str[:-5].is_unique

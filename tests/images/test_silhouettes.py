@@ -118,6 +118,30 @@ def test_frames_cropped_to_the_walker(tmp_path):
     assert distance(ldlage.gei(tmp_path)) < 1
 
 
+def test_a_limp_or_a_flickering_outline_changes_the_period_by_no_factor_of_two():
+    phase = np.arange(len(WALK)) / CLEAN.period
+    for beats in (1, 4):  # in a period
+        walk = WALK.copy()
+        walk[np.sin(2 * np.pi * beats * phase) > 0, 50:100, 45:99] = 255
+        assert ldlage.gei(walk).period == pytest.approx(CLEAN.period, abs=1)
+
+
+def from_the_front():
+    """A trunk that sways, over legs that are lifted in turn."""
+    walk = np.zeros((60, 176, 144), np.uint8)
+    for frame, swing in zip(walk, np.sin(np.arange(60) * 2 * np.pi / 27), strict=True):
+        sway, lift = round(2 * swing), round(12 * swing)
+        frame[20:40, 65 + sway : 79 + sway] = frame[40:100, 54 + sway : 90 + sway] = 255
+        frame[100 : 170 - max(0, lift), 58:70] = frame[100 : 170 - max(0, -lift), 74:86] = 255
+    return walk
+
+
+def test_frontal_silhouettes_are_prepared_if_that_view_is_asked_for(tmp_path):
+    files = {f"00{n}/nm-01/000/{at}.png": frame[n:] for n in (1, 2) for at, frame in enumerate(from_the_front())}
+    write(tmp_path / "source", files | {"ages.csv": "subject,age\n1,20\n2,20\n"})
+    assert sum(ldlage.prepare(tmp_path / "source", tmp_path / "data", overrides={"data.view": 0}).images.values())
+
+
 @pytest.mark.parametrize(
     ("walk", "cause"),
     [
@@ -125,7 +149,11 @@ def test_frames_cropped_to_the_walker(tmp_path):
         (np.zeros_like(WALK), "only 0 of"),
         (WALK[:10], "full gait period"),
         (WALK[: int(0.8 * CLEAN.period)], "full gait period"),
-        (WALK[:1].repeat(60, axis=0), "full gait period"),
+        (WALK[:1].repeat(60, axis=0), "stands still"),
+        (from_the_front(), "from the side"),
+        (across(WALK)[:, :160], "cut off"),
+        (WALK[:, 50:], "cut off"),
+        (across(WALK, speed=0)[:, :, :72].repeat(3, axis=2), "cut off"),
         (np.stack([a_gei(seed) for seed in range(12)]), "silhouettes"),
         (WALK[0], "one image"),
         (np.zeros((3001, 20, 20), bool), "limit"),

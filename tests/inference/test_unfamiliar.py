@@ -13,6 +13,7 @@ from ldlage.images.pixels import Preprocessing
 from ldlage.inference import ood_fit
 from ldlage.inference.onnx import to_onnx
 from ldlage.inference.ood import SIZES, OODDetector, PixelDescriber
+from ldlage.io import migrations
 from ldlage.models import networks
 
 RNG = np.random.default_rng(0)
@@ -138,5 +139,7 @@ def test_a_flag_of_format_2_keeps_its_limit_of_1_at_every_age():
     describe, pixels = PixelDescriber(*SHAPE[:2]), portraits(range(50))
     distances = torch.stack([part.norm(dim=1) for part in describe.in_batches(pixels).split(SIZES, dim=1)]).amax(0)
     limit = distances.quantile(0.5)
-    ood = OODDetector(describe, {"mean": torch.zeros(260), "whitening": torch.eye(260) / limit})
+    ood = OODDetector(
+        describe, migrations.ood_tensors({"mean": torch.zeros(260), "whitening": torch.eye(260) / limit}, 2)
+    )
     assert np.array_equal(flags(ood, networks.build("compact", SHAPE, 101), pixels), distances > limit)

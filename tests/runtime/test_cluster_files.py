@@ -167,7 +167,7 @@ def test_the_rayservice_builds_the_application_of_serve():
     }
     assert all(part.keys() <= schema.model_fields.keys() for schema, part in parts.items())
     assert (application.name, application.import_path) == (serving.NAME, f"{serving.__name__}:build")
-    assert isinstance(serving.build(serving.Arguments(**application.args)), ray.serve.Application)
+    assert isinstance(serving.build(serving.Arguments(**application.args, model_id="0")), ray.serve.Application)
 
 
 def test_the_image_agrees_with_the_project():

@@ -31,6 +31,7 @@ def test_prepare(tmp_path):
         assert (tmp_path / "here" / name).read_bytes() == (tmp_path / "there" / name).read_bytes()
 
 
+@pytest.mark.slow
 def test_split(tmp_path):
     morph_table().to_csv(table := tmp_path / "morph.csv", index=False)
     without_ray("split", table, tmp_path / "here", "split.seeds=1500", "split.refine=false")
@@ -43,8 +44,11 @@ def test_split(tmp_path):
 @pytest.mark.parametrize(("seconds", "on_threads"), [(0, False), (1, True)])
 def test_only_slow_images_are_decoded_on_threads_and_all_stay_in_order(monkeypatch, seconds, on_threads):
     items, to = [inputs.Item("", encoded(a_photo(n)) if n % 4 else b"x") for n in range(12)], Preprocessing.of("photo")
-    expected, threads, pixels = [*inputs.decode(items, to)], set(), inputs.Item.pixels
+    expected, threads, pixels = [*inputs.decode(items, to)], set(), inputs.Item.decode
     monkeypatch.setattr(time, "thread_time", iter([0, seconds]).__next__)
-    monkeypatch.setattr(inputs.Item, "pixels", lambda *given: threads.add(threading.current_thread()) or pixels(*given))
-    assert all(np.array_equal(*pair) for pair in zip(inputs.decode(items, to, cores=2), expected, strict=True))
+    monkeypatch.setattr(inputs.Item, "decode", lambda *given: threads.add(threading.current_thread()) or pixels(*given))
+    assert all(
+        np.array_equal(one.pixels, other.pixels)
+        for one, other in zip(inputs.decode(items, to, cores=2), expected, strict=True)
+    )
     assert (threads != {threading.current_thread()}) == on_threads

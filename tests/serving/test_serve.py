@@ -1,41 +1,29 @@
-"""The endpoint and its page, on real Ray Serve."""
+"""The endpoint, on real Ray Serve."""
 
 import base64
+import contextlib
 import io
-import os
 import shutil
 import socket
 from concurrent.futures import ThreadPoolExecutor
-from unittest import mock
 
+import filming
 import httpx
 import numpy as np
 import pandas as pd
 import pytest
 import ray.serve
-import uvicorn
 from PIL import Image
-from playwright.sync_api import expect, sync_playwright
 from prometheus_client.parser import text_string_to_metric_families
-from support import a_gei, a_photo, cli, encoded, frames, free_ports, npy, wait_for, walker, write
+from support import API_KEY as KEY
+from support import a_gei, a_gif, a_photo, cli, encoded, frames, npy, wait_for, walker, write
 
 import ldlage
 from ldlage import UserError
 from ldlage.data.walkers import film
+from ldlage.inference import store
 from ldlage.runtime import serve
-from ldlage.serving import api, uploads
-from ldlage.serving.metrics import Metrics
-
-KEY = "a-key-for-these-tests"
-
-
-@pytest.fixture(scope="module")
-def client(run):
-    with mock.patch.dict(os.environ, LDLAGE_API_KEY=KEY):
-        endpoint = ldlage.serve(run, port=free_ports(1)[0])
-    with httpx.Client(base_url=endpoint.url, headers={"Authorization": f"Bearer {KEY}"}, timeout=60) as client:
-        yield client
-    ray.serve.shutdown()
+from ldlage.serving import uploads
 
 
 def answers(client, status=200, **request):
@@ -122,6 +110,7 @@ def huge_png():
         (422, "Bad option levle", lambda: {"content": b"x", "params": {"levle": 0.5}}),
         (422, "support a level of", lambda: {"content": b"x", "params": {"level": 0.9999}}),
         (422, "younger to older", lambda: {"content": b"x", "params": {"between": "9,1"}}),
+        (422, "two ages from 0 with a comma", lambda: {"content": b"x", "params": {"between": "-4,x"}}),
         (400, "options go in", lambda: {"files": {"file": b"x"}}),
         (400, "malformed", lambda: {"content": b"x", "headers": {"Content-Type": "multipart/form-data"}}),
         (
@@ -129,7 +118,7 @@ def huge_png():
             "cut short",
             lambda: {"content": b"--b\r\n", "headers": {"Content-Type": "multipart/form-data; boundary=b"}},
         ),
-        (413, "1,024 files", lambda: {"files": [("files", b"x")] * 1025}),
+        (413, "1,024 images", lambda: {"files": [("files", b"x")] * 1025}),
         (
             413,
             "1,024 images",
@@ -150,26 +139,57 @@ def test_a_body_that_is_stated_too_large_is_refused_unread(client):
         assert link.recv(12) == b"HTTP/1.1 413"
 
 
-def test_a_slow_body_is_cut_off_and_a_full_replica_refuses_until_then(model, monkeypatch):
-    monkeypatch.setattr(api, "UPLOAD_SECONDS", 3)
-    monkeypatch.setattr(uploads.BodyBudget, "MAX_TOTAL_BYTES", 20_000)
-    (port,) = free_ports(1)
-    server = uvicorn.Server(uvicorn.Config(api.create(model, Metrics("", ""), None, list), port=port, log_config=None))
-    with ThreadPoolExecutor() as pool, httpx.Client(base_url=f"http://127.0.0.1:{port}") as client:
-        pool.submit(server.run)
-        try:
-            wait_for(lambda: server.started)
-            with socket.create_connection(("127.0.0.1", port), timeout=60) as slow:
-                slow.sendall(b"POST /v1/predict HTTP/1.1\r\nHost: x\r\nContent-Length: 99999\r\n\r\n" + bytes(19_999))
-                wait_for(lambda: client.post("/v1/predict", content=b"xx").headers.get("Retry-After") == "1", 10)
-                assert slow.recv(12) == b"HTTP/1.1 408"
-            assert answers(client, content=encoded(a_gei()))[0]["age"] > 0
-            assert "busy" in answers(client, 429, content=bytes(20_001))
-        finally:
-            server.should_exit = True
+def test_stalled_uploads_block_neither_the_health_check_nor_an_answer(client):
+    head = f"POST /v1/predict HTTP/1.1\r\nHost: x\r\nX-API-Key: {KEY}\r\nContent-Length: 9\r\n\r\n".encode()
+    with contextlib.ExitStack() as links:
+        for number in range(600):
+            links.enter_context(socket.create_connection((client.base_url.host, client.base_url.port))).sendall(head)
+            if number % 50 == 49:
+                assert client.get("/healthz", timeout=15).status_code == 200
+        assert answers(client, content=encoded(a_gei()), timeout=15)[0]["age"] > 0
+
+
+def test_the_work_stops_when_the_caller_hangs_up(client):
+    long = filming.encode([np.zeros((540, 960, 3), "u1")] * 2000, np.arange(2000) / 30)
+    with pytest.raises(httpx.ReadTimeout):
+        answers(client, files=[("files", long)] * 16, timeout=httpx.Timeout(60, read=1))
+    # Videos take turns, so this one would wait for minutes behind those.
+    assert "damaged" in answers(client, 422, content=long[:999], timeout=15)
+
+
+def test_a_gif_is_its_own_walk_and_frames_keep_to_their_walks(client, model):
+    def ages(field, files):
+        parts = [(field, (name, each if isinstance(each, bytes) else encoded(each))) for name, each in files.items()]
+        return [each["age"] for each in answers(client, files=parts)]
+
+    expected = pytest.approx([each.age for each in model.predict([a_gif(0), a_gif(1)])], abs=0.01)
+    assert ages("frames", {"1.gif": a_gif(0), "2.gif": a_gif(1)}) == expected
+    assert ages("frames", frames("w", 0, "a{}.png") | frames("w", 1, "b{}.png")) == expected
+    assert ages("files", frames("a", 0) | frames("b", 1)) == expected
+    twice = [("frames", (f"{n % 20}.png", encoded(a_gei()))) for n in range(40)]
+    assert "same name" in answers(client, 400, files=twice)
+
+
+def test_a_replica_that_starts_later_serves_the_model_that_was_deployed(run, model, tmp_path):
+    shutil.copytree(run / "model", folder := tmp_path / "sweep/model")
+    changed = model.card.changed(calibration=None)
+    store.set_aside(str(folder))
+    (folder / "model.json").write_text(changed.model_dump_json())
+    for path in (folder, folder.parent):
+        assert serve.working_model(str(path), "cpu", model_id=model.card.id).card == model.card
+    assert serve.working_model(str(folder), "cpu").card.id == changed.id != model.card.id
+    shutil.rmtree(tmp_path / "sweep/earlier-models")
+    with pytest.raises(UserError, match=f"now holds model {changed.id}, not {model.card.id}"):
+        serve.working_model(str(folder), "cpu", model_id=model.card.id)
+
+
+def test_an_error_names_the_setting_of_serve(client, run):
+    with pytest.raises(UserError, match=r"set serve\.device=cpu"):
+        ldlage.serve(run, overrides={"serve.device": "gpu"})
 
 
 def test_only_the_health_check_is_open_without_the_key(client, run):
+    assert client.get("/v1/model", headers={"Host": "ages.example"}).status_code == 200
     assert httpx.get(f"{client.base_url}/healthz").json() == {"status": "ok"}
     for path in ("/", "/docs", "/openapi.json", "/metrics", "/v1/model", "/v1/predict"):
         for headers in ({}, {"Authorization": "Bearer wrong"}, {"Authorization": "Basic %"}, {"X-API-Key": b"\xff"}):
@@ -191,41 +211,6 @@ def test_metrics_count_requests_and_inputs(client):
     answers(client, files=[("files", encoded(a_gei())), ("files", encoded(a_photo())), ("files", b"x")])
     grown = {name: count - before.get(name, 0) for name, count in counts().items() if count != before.get(name)}
     assert grown == {"200": 1, "ok": 1, "unfamiliar": 1, "error": 1}
-
-
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium on PATH")
-def test_the_page_in_a_browser(client, model, tmp_path):
-    write(tmp_path, frames("walk") | {"<b>a.png": a_gei(1), "face.png": a_photo(), "junk.png": "x"})
-    quiet = ["--disable-background-networking", "--disable-component-update"]
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=quiet)
-        page, asked, faults = browser.new_page(http_credentials={"username": "", "password": KEY}), [], []
-        page.on("request", lambda request: asked.append(request.url))
-        page.on("pageerror", faults.append)
-        page.goto(str(client.base_url))
-        expect(page.locator("#notes")).to_contain_text("synthetic")
-
-        page.set_input_files("#files", [tmp_path / name for name in ("<b>a.png", "face.png", "junk.png")])
-        good, face, junk = (page.locator("article").nth(n) for n in range(3))
-        (answer,) = model.predict(a_gei(1))
-        expect(good.locator("h2")).to_have_text("<b>a.png")
-        expect(good).to_contain_text(f"90% interval: {answer.lower:g} to {answer.upper:g}")
-        expect(good.locator(".bar")).to_have_count(101)
-        expect(face).to_contain_text("No interval holds")
-        expect(junk).to_contain_text("not an image")
-        page.fill("#oldest", "100")
-        page.keyboard.press("Tab")
-        expect(good).to_contain_text("Aged 0 to 100: over 99%")
-
-        dragged = {"items": [], "files": [*map(str, tmp_path.glob("walk/*"))], "dragOperationsMask": 1}
-        mouse = page.context.new_cdp_session(page)
-        for event in ("dragEnter", "dragOver", "drop"):
-            mouse.send("Input.dispatchDragEvent", {"type": event, "x": 400, "y": 200, "data": dragged})
-        expect(page.locator("article h2")).to_have_text([f"One walk, from {len(frames('walk'))} frames"])
-        assert page.locator("article img").evaluate("image => image.decode().then(() => image.naturalHeight)") == 128
-        page.goto(f"{client.base_url}/docs")
-        expect(page.locator(".opblock-post")).to_contain_text("/v1/predict")
-    assert not faults and all(url.startswith((str(client.base_url), "data:")) for url in asked)
 
 
 @pytest.mark.slow

@@ -10,10 +10,8 @@ import random
 import re
 import shutil
 import signal
-import socket
 import subprocess
 import sys
-import time
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -22,10 +20,11 @@ import httpx
 import psutil
 import pytest
 import safetensors.torch
+from PIL import Image
 from support import a_gei, cli, encoded, free_ports, start, wait_for
 
 import ldlage
-from ldlage.runtime import serve
+from ldlage.serving.admission import MAX_WAITING
 
 pytestmark = pytest.mark.slow
 
@@ -84,26 +83,18 @@ def test_sigterm_as_soon_as_it_is_healthy_ends_it_quietly(run):
 
 
 def test_overload_gets_a_quick_refusal_with_retry_after(server):
-    def stalled():
-        link = socket.create_connection(("127.0.0.1", server.port))
-        link.sendall(b"POST /v1/predict HTTP/1.1\r\nHost: x\r\nContent-Length: 9\r\n\r\n")
-        return link
+    slow = encoded(Image.new("1", (8000, 8000)))
 
-    links = [stalled() for _ in range(len(replicas(server)) * serve.REQUESTS_PER_REPLICA + serve.QUEUED_REQUESTS)]
-    try:
-        for _ in range(100):  # until those have taken every place
-            time.sleep(0.2)
-            links.append(stalled())
-            try:
-                refusal = httpx.post(f"{server.url}/v1/predict", content=b"x", timeout=2)
-                break
-            except httpx.ReadTimeout:
-                continue
-        assert (refusal.status_code, refusal.headers["Retry-After"]) == (503, "1")
-    finally:
-        for link in links:
-            link.close()
-    wait_for(lambda: httpx.post(f"{server.url}/v1/predict", content=encoded(a_gei()), timeout=60).is_success)
+    async def flood():
+        async with aiohttp.ClientSession(server.url, connector=aiohttp.TCPConnector(limit=0)) as session:
+            asked = [asyncio.create_task(session.post("/v1/predict", data=slow)) for _ in range(2 * MAX_WAITING)]
+            for answer in asyncio.as_completed(asked):
+                if (response := await answer).status != 422:  # the image is blank
+                    return response.status, response.headers["Retry-After"]
+        return None
+
+    assert asyncio.run(flood()) == (503, "1")
+    wait_for(lambda: httpx.post(f"{server.url}/v1/predict", content=slow, timeout=60).status_code == 422)
 
 
 def test_a_broken_model_leaves_the_old_one_serving(server, run, model, tmp_path):
