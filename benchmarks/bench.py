@@ -13,7 +13,7 @@ from pathlib import Path
 import results
 import torch
 
-COMPARISONS = ["startup", "prepare", "split", "tune", "compare", "serve", "batch", "step", "accuracy"]
+COMPARISONS = ["startup", "prepare", "split", "tune", "compare", "serve", "batch", "video", "step", "accuracy"]
 ON_A_GPU = ["train", "tune --paper"]
 
 

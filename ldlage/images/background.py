@@ -33,7 +33,7 @@ class View:
             return frame
         grey = _small_grey(frame)
         grey = cv2.convertScaleAbs(grey, alpha=(self._grey.mean() + 1) / (grey.mean() + 1))
-        moved, found, _ = cv2.calcOpticalFlowPyrLK(self._grey, grey, self._corners, None, winSize=(15, 15), maxLevel=3)  # type: ignore[call-overload]
+        moved, found, _ = cv2.calcOpticalFlowPyrLK(self._grey, grey, self._corners, None, winSize=(15, 15), maxLevel=3)
         before, after = 2 * self._corners[found == 1], 2 * moved[found == 1]
         if len(before) < 6:
             return frame

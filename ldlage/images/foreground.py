@@ -94,8 +94,8 @@ def _without_holes(mask: np.ndarray) -> np.ndarray:
 
 def _trimmed(mask: np.ndarray, distance: np.ndarray) -> np.ndarray:
     """Moves the outline to where a blurred edge has half its contrast. Otherwise dark clothes would look wider."""
-    rim = mask & ~cv2.erode(mask, SPECK, iterations=2, borderValue=(0,))
-    return mask & ~(rim & (distance < cv2.dilate(distance, SPECK) // 2))
+    inner = cv2.erode(mask, SPECK, iterations=2, borderValue=(0,)) > 0
+    return mask & (inner | (distance >= cv2.dilate(distance, SPECK) // 2))
 
 
 def _colours(frame: np.ndarray, mask: np.ndarray) -> np.ndarray:

@@ -107,7 +107,7 @@ def _check_view(images: np.ndarray, bodies: Sequence[Body], travels: bool) -> No
 
 def _stride(images: np.ndarray) -> np.ndarray:
     """Measures in statures how far apart the feet are, from the back of one to the front of the other. -> (N,)."""
-    shins = (images[:, 3 * HEIGHT // 4 :] > 127).any(axis=1)
+    shins = images[:, 3 * HEIGHT // 4 :].max(axis=1) > 127
     return (WIDTH - shins.argmax(axis=1) - shins[:, ::-1].argmax(axis=1)) / HEIGHT
 
 

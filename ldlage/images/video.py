@@ -129,7 +129,8 @@ class _Scaler:
     def __call__(self, frame: "VideoFrame") -> np.ndarray:
         scale = min(1, LONG_SIDE / max(frame.width * self._aspect, frame.height))
         width, height = max(2, round(frame.width * self._aspect * scale)), max(2, round(frame.height * scale))
-        picture = self._reformatter.reformat(frame, width, height, "rgb24", interpolation="AREA").to_ndarray()
+        scaled = self._reformatter.reformat(frame, width, height, "rgb24", interpolation="AREA")
+        picture: np.ndarray = scaled.to_ndarray()
         if (matrix := frame.side_data.get("DISPLAYMATRIX")) is not None:
             a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()  # x' = ax + cy, and y' = bx + dy
             if abs(b) > abs(a):

@@ -91,7 +91,7 @@ class Upload:
 
 def _of_files(files: Files, walks: bool) -> Iterator[Item]:
     """Yields an item for each file, in order, but one for a walk whose frames' names say that they share a folder."""
-    data, starts, framed = dict(files), {}, set()
+    data, starts, framed = dict(files), dict[str, Item](), set[str]()
     for folder, names in by_folder(data).items() if walks else ():
         found, _ = frames.walks_among(names, data.__getitem__) if folder else ({}, [])
         starts |= {run[0]: Item(name, {each: data[each] for each in run}) for name, run in named_walks(found, folder)}

@@ -1,6 +1,7 @@
 """The endpoint, on real Ray Serve."""
 
 import base64
+import collections
 import contextlib
 import io
 import shutil
@@ -205,7 +206,10 @@ def test_metrics_count_requests_and_inputs(client):
         samples = (
             each for family in text_string_to_metric_families(client.get("/metrics").text) for each in family.samples
         )
-        return {s.labels.get("outcome") or s.labels["status"]: s.value for s in samples if s.name.endswith("_total")}
+        totals = collections.Counter()  # over replicas
+        for sample in (sample for sample in samples if sample.name.endswith("_total")):
+            totals[sample.labels.get("outcome") or sample.labels["status"]] += sample.value
+        return totals
 
     before = counts()
     answers(client, files=[("files", encoded(a_gei())), ("files", encoded(a_photo())), ("files", b"x")])
