@@ -80,7 +80,7 @@ def _parts(name: str) -> list[str]:
 def _walk_numbers(numbers: Sequence[Sequence[int]]) -> set[int]:
     """Returns which of the names' numbers stay the same throughout a walk, as the 2 of walk2_017 does."""
     distinct = [sorted(set(column)) for column in zip(*numbers, strict=True)]
-    counter: list[int] = max(reversed(distinct), key=len, default=[])
+    counter: list[int] = max(reversed(distinct), key=lambda values: min(len(values), MIN_FRAMES), default=[])
     counts = len(counter) > 1 and np.median(np.diff(np.array(counter, float))) <= 5  # unlike a clock's milliseconds
     most = len(numbers) // MIN_FRAMES if counts else 1
     return {at for at, values in enumerate(distinct) if values is not counter and len(values) <= max(1, most)}

@@ -15,7 +15,7 @@ MIN_FRAMES, MAX_FRAMES = 8, 3000
 MAX_PERIOD = 600  # frames: a slow walk at 240 frames/s
 MIN_CORRELATION = 0.3  # between frames one step apart
 MIN_PHASES = 0.75  # share of a period that usable frames must show
-MIN_SWING = 0.085  # statures by which the feet part and close; the shortest steps, seen from the side, have 0.12
+MIN_SWING = 0.085  # statures by which the feet part and close; the shortest steps, seen from the side, have 0.14
 CUT_OFF = "the walker is cut off by the edge of the frame; film them from head to feet"
 FRONTAL = "the walker goes toward the camera or away from it; film them from the side"
 

@@ -10,6 +10,7 @@ from support import a_gei, a_gif, encoded, frames, walker, write
 import ldlage
 from ldlage import UserError
 from ldlage.data.walkers import film
+from ldlage.images.frames import sequences
 from ldlage.images.inputs import decode, expand
 from ldlage.images.pixels import Preprocessing
 
@@ -38,6 +39,11 @@ def test_the_frames_of_two_walks_in_one_folder_are_never_blended(tmp_path, names
     assert len(found) == 2 and all(is_walk_of(found[f"both/{name.format('*')}"], n) for n, name in enumerate(names))
     with pytest.raises(UserError, match="2 images or walks"):
         ldlage.gei(tmp_path / "both")
+
+
+def test_walks_that_outnumber_their_frames_keep_apart():
+    names = [f"{subject:03d}_{frame}.png" for subject in range(50) for frame in range(20)]
+    assert sequences(names) == {f"{n:03d}_*": names[20 * n : 20 * n + 20] for n in range(50)}
 
 
 def test_frames_that_are_named_by_a_clock_or_saved_as_still_gifs_are_one_walk(tmp_path):
