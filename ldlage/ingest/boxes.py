@@ -31,7 +31,8 @@ def read_boxes(cells: pd.DataFrame, table: str) -> tuple[pd.Series, pd.Series]:
         return pd.Series(dtype=object), pd.Series(dtype=str)
     text = cells.loc[:, ~cells.columns.duplicated()][names]
     text = text[~text.apply(is_unknown).all(axis=1)]
-    numbers = np.array([pd.to_numeric(text[name].str.replace(",", "."), errors="coerce") for name in names], float).T
+    spelled = (text[name].str.normalize("NFKC").str.replace(",", ".") for name in names)
+    numbers = np.array([pd.to_numeric(column, errors="coerce") for column in spelled], float).T
     if numbers.size and np.nan_to_num(numbers).max() <= 2 < np.isfinite(numbers).sum():
         raise UserError(
             f"In {table}, {', '.join(names)} hold fractions, which may be a corner or a centre. Give them in pixels."
