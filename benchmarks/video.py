@@ -19,7 +19,7 @@ import ldlage
 from ldlage.data import walkers
 
 HD = (1080, 1920)
-FIRST_SEED = 1000  # the method was worked out on lower ones
+FIRST_SEED = 2000  # the method was worked out on lower ones
 
 
 def main() -> None:

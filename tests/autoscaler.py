@@ -38,6 +38,7 @@ class AutoscalingCluster(contextlib.ExitStack):
             "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",  # a job runs `python`
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
+            "CUDA_VISIBLE_DEVICES": "0",  # Ray starts no node with more GPUs than this lists
             "RAY_FAKE_CLUSTER": "1",
             "RAY_enable_autoscaler_v2": "1",
             "AUTOSCALER_UPDATE_INTERVAL_S": "1",
@@ -49,6 +50,7 @@ class AutoscalingCluster(contextlib.ExitStack):
             f"--dashboard-port={dashboard}",
             f"--ray-client-server-port={client}",
             "--num-cpus=0",
+            "--num-gpus=0",
         ]
         options += [f"--object-store-memory={STORE}", f"--autoscaling-config={home / 'autoscaler.yaml'}"]
         log = self.enter_context((home / "log").open("wb"))

@@ -17,6 +17,7 @@ from ldlage.images.video import Video
 SAMPLES = 40  # frames, for the background
 MIN_SPEED = 0.15  # statures a second; a usual walk has 0.8
 MAX_APPROACH = 0.22  # growth in log height for each stature of travel: about 40 degrees off the side, at 4 statures
+MAX_STRIDE = 1.2  # statures in a gait period: a brisk walk has 1, and a figure without its legs twice its own
 MAX_WALKS = 32
 CLEAR_LEAD = 1.15  # of the main walker's prominence over anyone else's
 MIN_SECONDS = 0.8  # a pass that is shorter, and gives no GEI, is not counted as somebody's walk
@@ -34,13 +35,23 @@ class Walk:
     start: float
     end: float
     rightward: bool
+    soles: float  # in pixels from the top, which is more for someone nearer
     colours: np.ndarray
-    prominence: float  # height in pixels, times seconds in view
+    prominence: float  # the square of their height in pixels, times seconds in view
 
     def may_be_of(self, other: "Walk") -> bool:
         """Tells whether two passes may be one person's."""
         apart = self.end < other.start or other.end < self.start
         return apart and tracks.colour_distance(self.colours, other.colours) < tracks.SAME_COLOUR
+
+    def may_be_before(self, other: "Walk") -> bool:
+        """Tells whether this walker, of whom only a part is made out, is nearer than another and about as long in view.
+
+        What keeps pace with the other is their reflection in the floor.
+        """
+        keeps_pace = self.rightward == other.rightward and abs(self.start - other.start) < 1
+        as_long = self.end - self.start > 0.5 * (other.end - other.start)
+        return isinstance(self.gait, str) and self.soles > other.soles and as_long and not keeps_pace
 
     def __str__(self) -> str:
         return f"walks {'right' if self.rightward else 'left'} from {self.start:.1f} s"
@@ -88,9 +99,10 @@ def _walks(track: tracks.Track) -> Iterator[Walk]:
             gait: Gait | str = _gait(bodies)
         except BadInput as error:
             gait = str(error)
-        prominence = float(np.median([body.height for body in bodies])) * (last.time - first.time)
+        prominence = float(np.median([body.height for body in bodies])) ** 2 * (last.time - first.time)
+        soles = float(np.median([body.top + body.height for body in bodies]))
         if isinstance(gait, Gait) or last.time - first.time >= MIN_SECONDS or len(bodies) > len(within) / 2:
-            yield Walk(gait, first.time, last.time, last.centre > first.centre, track.colours, prominence)
+            yield Walk(gait, first.time, last.time, last.centre > first.centre, soles, track.colours, prominence)
 
 
 def _why_no_pass(bodies: Sequence[Body]) -> str | None:
@@ -131,8 +143,11 @@ def _gait(bodies: list[Body]) -> Gait:
     clear = strays.sum(axis=(1, 2)) < 0.15 * usual.sum()
     kept = [body if keep else None for body, keep in zip(whole, clear, strict=True)]
     gait = silhouettes.average(kept, [body.time for body in whole], travels=True)
-    if gait.image[HEIGHT // 5 : round(0.58 * HEIGHT)].max(axis=1).min() < 200:  # trunk and hips are in every frame
-        raise BadInput("part of the walker is too like the background; film them before another, or in other clothes")
+    has_gaps = gait.image[HEIGHT // 5 : round(0.58 * HEIGHT)].max(axis=1).min() < 200  # trunk and hips never move away
+    seconds = [body.time for body in whole]
+    stride = abs(np.polyfit(seconds, travel, 1)[0]) * gait.period * np.median(np.diff(seconds))
+    if has_gaps or stride > MAX_STRIDE:
+        raise BadInput("part of the walker is too like the background, or they run; film a walk before another one")
     return gait
 
 
@@ -144,7 +159,7 @@ def _are_two_people(masks: np.ndarray) -> bool:
         return (np.diff(thick.astype(int), axis=1, prepend=0) == 1).sum(axis=1)
 
     too_deep = np.median(masks[:, HEIGHT // 4 : HEIGHT // 3].sum(axis=2)) > 0.32 * HEIGHT
-    return bool(too_deep or np.mean(runs(round(0.85 * HEIGHT), 4) > 2) > 0.1 or np.mean(runs(9, 6) > 1) > 0.3)
+    return bool(too_deep or np.mean(runs(round(0.82 * HEIGHT), 4) > 2) > 0.1 or np.mean(runs(9, 6) > 1) > 0.3)
 
 
 def _choose(walks: Sequence[Walk], walker: int | None) -> Gait:
@@ -167,7 +182,7 @@ def _choose(walks: Sequence[Walk], walker: int | None) -> Gait:
         if not 1 <= walker <= len(people):
             raise BadInput(f"it has no walker {walker}: {listed}")
         main = in_order[walker - 1]
-    elif others and prominence(main) < CLEAR_LEAD * prominence(others[0]):
+    elif any(prominence(main) < CLEAR_LEAD * prominence(own) or own[0].may_be_before(main[0]) for own in others):
         raise BadInput(
             f"{len(people)} people walk in it, and none is clearly the main one ({listed}). "
             "Choose with `ldlage gei --walker N`"

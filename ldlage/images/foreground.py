@@ -6,13 +6,14 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
+from ldlage.images import shadows
 from ldlage.images.background import MAX_CHANGED, Background, difference
 from ldlage.images.bodies import Body
+from ldlage.images.shadows import SPECK
 
 MIN_HEIGHT = 40  # pixels
 MAX_FIGURES = 24
-DARKEST_SHADOW = 0.42  # of the background's brightness
-SPECK, SEAM = np.ones((3, 3), np.uint8), np.ones((9, 5), np.uint8)
+SEAM = np.ones((9, 5), np.uint8)
 
 
 @dataclass(frozen=True)
@@ -29,16 +30,12 @@ def find_figures(time: float, frame: np.ndarray, background: Background) -> list
     """Takes a frame that is aligned with the background."""
     scene = background.behind(frame)
     distance = difference(frame, scene)
-    changed = _without_specks((distance > background.contrast).view(np.uint8))
+    changed = cv2.morphologyEx((distance > background.contrast).view(np.uint8), cv2.MORPH_OPEN, SPECK)
     if cv2.countNonZero(changed) > MAX_CHANGED * changed.size:
         return []
     figures = []
     for at, region in _regions(changed):
-        solid = _without_specks(region & ~_in_shadow(frame[at], scene[at]))
-        # A grey shirt before a grey wall looks like a shadow, but has the head above it and the legs below.
-        between = region & np.maximum.accumulate(solid) & np.maximum.accumulate(solid[::-1])[::-1]
-        for part, linked in _regions(between):
-            mask = _with_clothes(solid[part] & linked, region[part], distance[at][part])
+        for part, mask in _regions(shadows.without_shadows(region, frame[at], scene[at], distance[at])):
             mask = _trimmed(_without_holes(mask), distance[at][part])
             left, top = at[1].start + part[1].start, at[0].start + part[0].start
             if body := Body.of(time, mask, left, top, frame.shape[:2], margin=2):
@@ -57,31 +54,6 @@ def _regions(mask: np.ndarray) -> Iterator[tuple[tuple[slice, slice], np.ndarray
         at = np.s_[top : top + height, left : left + width]
         inside = cv2.drawContours(np.zeros((height, width), np.uint8), [outline], 0, (1,), -1, offset=(-left, -top))
         yield at, inside & mask[at]
-
-
-def _in_shadow(frame: np.ndarray, scene: np.ndarray) -> np.ndarray:
-    """Marks the pixels that are darker than the scene by one ratio in all three channels."""
-    seen, behind, ones = frame.astype(np.float32), scene.astype(np.float32), np.ones((1, 3), np.float32)
-    product, square, own = (cv2.transform(each, ones) for each in (seen * behind, behind * behind, seen * seen))
-    ratio = product / (square + 1)
-    tint = own - ratio * product  # the squared length of what no ratio explains
-    return ((ratio > DARKEST_SHADOW) & (ratio < 1) & (tint < 64 + 0.06**2 * own)).view(np.uint8)
-
-
-def _with_clothes(solid: np.ndarray, changed: np.ndarray, distance: np.ndarray) -> np.ndarray:
-    """Takes back what looked like shadow, in rows where too little is left for a trunk or a leg."""
-    height = len(solid)
-    least = np.interp(
-        np.arange(height) / height, [0.15, 0.2, 0.5, 0.55, 0.9, 0.93], [0.03, 0.085, 0.085, 0.04, 0.03, 0]
-    )
-    thin = solid.sum(axis=1) < least * height
-    doubtful = distance * (changed & ~solid)
-    darkest = doubtful > 0.6 * doubtful.max(axis=1, keepdims=True)  # a shadow on the wall beside them is fainter
-    return solid | (darkest & thin[:, None]).view(np.uint8)
-
-
-def _without_specks(mask: np.ndarray) -> np.ndarray:
-    return cv2.morphologyEx(mask, cv2.MORPH_OPEN, SPECK)
 
 
 def _without_holes(mask: np.ndarray) -> np.ndarray:

@@ -63,6 +63,12 @@ def test_a_hand_that_shakes_a_little_and_a_video_of_silhouettes_work_too():
     assert likeness(ldlage.gei(filming.encode(masks, TIMES[: len(masks)]))) > 0.99
 
 
+@pytest.mark.parametrize("seed", [1000, 1042])
+def test_trousers_of_the_floors_own_grey_are_no_shadow(seed):
+    actor = Actor(walker(seed))
+    assert likeness(ldlage.gei(filmed(actor, seed=seed, shape=(270, 480))), actor) > 0.96
+
+
 def test_a_second_walker_is_left_out_named_and_can_be_chosen(tmp_path):
     other = filming.crossing(ANN, 1)
     write(tmp_path, {"two.MP4": filmed(other, ANN, seconds=4, shape=(270, 480))})
