@@ -17,7 +17,7 @@ def without_shadows(changed: np.ndarray, frame: np.ndarray, scene: np.ndarray, d
     ratio = product / (square + 1)
     tint = own - ratio * product  # the squared length of what no ratio explains
     shaded = (ratio > DARKEST) & (ratio < 1) & (tint < 64 + 0.06**2 * own)
-    solid = cv2.morphologyEx(changed * ~shaded, cv2.MORPH_OPEN, SPECK)
+    solid: np.ndarray = cv2.morphologyEx(changed * ~shaded, cv2.MORPH_OPEN, SPECK)
     if not solid.any():
         return solid
 
