@@ -11,6 +11,7 @@ import numpy as np
 from ldlage.data import walkers
 
 CODECS = {"mp4": "libx264", "mov": "libx264", "avi": "mjpeg", "webm": "libvpx"}
+QUICKLY = {"libx264": {"preset": "ultrafast"}, "libvpx": {"deadline": "realtime"}}
 
 
 @dataclass(frozen=True)
@@ -77,10 +78,10 @@ def frames(actors, times, shape=(270, 480), seed=0, pan=0.0, shake=0.0):
         yield (picture + noise[(at := rng.integers(64)) : at + height]).clip(0, 255).astype(np.uint8)
 
 
-def encode(pictures, times, container="mp4", turn=0, codec=None, options=None):
+def encode(pictures, times, container="mp4", turn=0, options=None):
     """Returns a video file. With `turn`, frames are stored turned by so many degrees, as a phone stores them."""
     with av.open(out := io.BytesIO(), "w", format=container) as clip:
-        stream = clip.add_stream(codec or CODECS[container], 30, options=options or {"preset": "ultrafast"})
+        stream = clip.add_stream(CODECS[container], 30, options=options or QUICKLY.get(CODECS[container]))
         stream.time_base = stream.codec_context.time_base = Fraction(1, 30 if container == "avi" else 600)
         if turn:
             stream.set_display_rotation(turn)

@@ -50,6 +50,7 @@ def test_each_fold_trains_on_one_subset_and_tests_on_all_else(visits, tmp_path):
         ldlage.train(data, run, overrides=SHORT)
 
 
+@pytest.mark.slow
 def test_a_split_that_leaks_needs_a_flag_and_marks_the_reports(visits, tmp_path):
     (table, data), split, run = visits, tmp_path / "split", tmp_path / "run"
     ldlage.split(table, split, overrides={"split.scheme": "guo-mu"})

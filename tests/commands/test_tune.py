@@ -21,6 +21,7 @@ from ldlage.tuning.tasks import TrainTask
 SWEEP = {"train.epochs": 2, "train.batch_size": 32, "train.learning_rate": [3e-3, 1e-6, 1e12], "train.seed": [0, 1]}
 
 
+@pytest.mark.slow
 def test_a_sweep_picks_on_validation_survives_divergence_and_extends(dataset, tmp_path):
     first = ldlage.tune(dataset, tmp_path, overrides=SWEEP | {"tune.trials": 2, "tune.seed": 4})
     before = pd.read_csv(tmp_path / "trials.csv")

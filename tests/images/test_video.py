@@ -43,8 +43,7 @@ def likeness(gait, actor=ANN):
 
 @pytest.mark.parametrize(("container", "turn"), [("mp4", 90), ("mov", -90), ("mp4", 180), ("avi", 0), ("webm", 0)])
 def test_every_container_and_rotation_gives_the_true_gei(container, turn):
-    options = {"deadline": "realtime"} if container == "webm" else None
-    data = filming.encode(pictures(), TIMES, container, turn, options=options)
+    data = filming.encode(pictures(), TIMES, container, turn)
     gait = ldlage.gei(data)
     assert likeness(gait) > 0.98 and gait.note is None
     assert gait.period == pytest.approx(30 * ANN.walker.period_seconds, abs=1)

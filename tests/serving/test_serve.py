@@ -150,6 +150,7 @@ def test_stalled_uploads_block_neither_the_health_check_nor_an_answer(client):
         assert answers(client, content=encoded(a_gei()), timeout=15)[0]["age"] > 0
 
 
+@pytest.mark.slow
 def test_the_work_stops_when_the_caller_hangs_up(client):
     long = filming.encode([np.zeros((540, 960, 3), "u1")] * 2000, np.arange(2000) / 30)
     with pytest.raises(httpx.ReadTimeout):
