@@ -1,4 +1,5 @@
 PYTHON ?= python3
+SLOW ?= slow
 BIN := .venv/bin
 
 .PHONY: install demo test test-slow test-timm test-gpu check-gpu lint bench
@@ -17,7 +18,7 @@ test: install
 	$(BIN)/pytest
 
 test-slow: install
-	$(BIN)/pytest -m slow
+	$(BIN)/pytest -m "$(SLOW)"
 
 lint: install
 	$(BIN)/ruff check .

@@ -22,6 +22,7 @@ def checkpoints(run):
     return sorted(path.name for path in run.glob("checkpoints/step-*"))
 
 
+@pytest.mark.long
 def test_a_killed_prepare_leaves_nothing_complete_and_can_run_again(walkers, tmp_path):
     words = "prepare", walkers, tmp_path, "data.size=[1024,704]", "--address", "local"
     with start(*words) as command:
@@ -35,6 +36,7 @@ def test_a_killed_prepare_leaves_nothing_complete_and_can_run_again(walkers, tmp
     assert len(Dataset.open(tmp_path).index()) == 600
 
 
+@pytest.mark.long
 def test_a_run_that_is_interrupted_killed_and_loses_a_worker_ends_in_the_same_model(dataset, model, tmp_path):
     for stop, status in ((signal.SIGINT, 130), (signal.SIGKILL, -9)):
         before = checkpoints(tmp_path)

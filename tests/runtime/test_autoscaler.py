@@ -97,6 +97,7 @@ class TestWithoutGPUs:
             stop = "import ray, ray.serve; ray.init(); ray.serve.shutdown()"
             subprocess.run([sys.executable, "-c", stop], env=os.environ | env, check=True, capture_output=True)
 
+    @pytest.mark.long
     def test_a_run_on_two_nodes_shrinks_grows_back_and_releases_them(self, cluster, data, seaweed):
         def saved():
             return len(seaweed.client.glob("lab/ages/run/checkpoints/step-*"))
@@ -105,11 +106,13 @@ class TestWithoutGPUs:
         settings = "train.epochs=500", "train.workers=2", "train.checkpoint_seconds=1"
         with start("train", f"{LAB}/data", f"{LAB}/run", *settings, env=cluster.env | seaweed.limited_env) as command:
             try:
-                wait_for(saved, seconds=300)
-                (run,) = cluster.get("/api/train/v2/runs/v1")["train_runs"]
-                ranks = run["attempts"][0]["workers"]
-                assert run["name"] == "run" and len({rank["node_id"] for rank in ranks}) == 2
-                with cluster.paused():  # as if the next node took minutes to boot
+                wait_for(lambda: time.sleep(1) or len(cluster.workers()) == 2)
+                # Paused, it lets no node idle out while Train starts, and the next one seems to take minutes to boot.
+                with cluster.paused():
+                    wait_for(saved, seconds=300)
+                    (run,) = cluster.get("/api/train/v2/runs/v1")["train_runs"]
+                    ranks = run["attempts"][0]["workers"]
+                    assert run["name"] == "run" and len({rank["node_id"] for rank in ranks}) == 2
                     cluster.kill_node(cluster.workers()[0])
                     read_until(command, "on 1 of 2 workers")
                 read_until(command, "Resuming after step")
@@ -126,7 +129,7 @@ class TestWithoutGPUs:
         wait_until_released(cluster)
 
     def test_predict_and_split_start_from_no_workers(self, cluster, data, seaweed):
-        submit(cluster, "predict", f"model={LAB}/run", f"inputs={LAB}/images/GEI", f"out={LAB}/ages.parquet")
+        submit(cluster, "predict", f"model={LAB}/sweep", f"inputs={LAB}/images/GEI", f"out={LAB}/ages.parquet")
         assert pd.read_parquet("lab/ages/ages.parquet", filesystem=seaweed.client)["age"].notna().sum() == 600
         submit(cluster, "split", f"source={LAB}/data", f"out={LAB}/split", "split.seeds=20")
         assert seaweed.client.exists("lab/ages/split/summary.json")

@@ -14,7 +14,7 @@ import psutil
 import pytest
 from support import LDLAGE, a_gei, cli, encoded, free_ports, start, wait_for
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.long]
 TRAIN = ["train.epochs=24", "train.workers=2", "train.checkpoint_seconds=0"]  # 3 steps an epoch, each saved
 
 

@@ -105,6 +105,7 @@ def test_a_broken_model_leaves_the_old_one_serving(server, run, model, tmp_path)
     assert "Cannot listen" in cli("serve", run, "--port", server.port, status=2).stderr
 
 
+@pytest.mark.long
 def test_20000_mixed_requests_across_an_update_and_a_killed_replica(server, run, model, tmp_path):
     newer = ldlage.load(altered(run, tmp_path / "newer", lambda bias: bias[50:].add_(2)))
     pictures = [a_gei(n) for n in range(40)]
