@@ -4,6 +4,7 @@ import contextlib
 import io
 import os
 import random
+import re
 import signal
 import socket
 import subprocess
@@ -11,6 +12,7 @@ import sys
 import time
 
 import numpy as np
+import psutil
 from hypothesis import settings
 from PIL import Image
 
@@ -53,6 +55,15 @@ def free_ports(count):
         with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", next(PORTS))) as server:
             ports.append(server.getsockname()[1])
     return ports
+
+
+def processes_named(pattern, below):
+    """Returns the descendants of a process whose names match. Any of them may end meanwhile."""
+    found = []
+    for process in psutil.Process(below.pid).children(recursive=True):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            found += [process] if re.search(pattern, process.name()) else []
+    return found
 
 
 def wait_for(condition, seconds=120):

@@ -6,7 +6,7 @@ import signal
 import pandas as pd
 import psutil
 import pytest
-from support import cli, start, wait_for
+from support import cli, processes_named, start, wait_for
 
 import ldlage
 from ldlage import UserError
@@ -53,7 +53,7 @@ def test_a_run_that_is_interrupted_killed_and_loses_a_worker_ends_in_the_same_mo
     before = checkpoints(tmp_path)
     with start("train", dataset, tmp_path, *SETTINGS) as command:
         wait_for(lambda: checkpoints(tmp_path) != before)
-        (worker,) = (p for p in psutil.Process(command.pid).children(recursive=True) if "RayTrainW" in p.name())
+        (worker,) = processes_named("RayTrainW", command)
         os.kill(worker.pid, signal.SIGKILL)
         said = command.communicate(timeout=240)[1]
     assert (command.returncode, said.count("Resuming after step")) == (0, 2), said

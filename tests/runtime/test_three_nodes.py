@@ -10,9 +10,8 @@ from pathlib import Path
 
 import httpx
 import pandas as pd
-import psutil
 import pytest
-from support import LDLAGE, a_gei, cli, encoded, free_ports, start, wait_for
+from support import LDLAGE, a_gei, cli, encoded, free_ports, processes_named, start, wait_for
 
 pytestmark = [pytest.mark.slow, pytest.mark.long]
 TRAIN = ["train.epochs=24", "train.workers=2", "train.checkpoint_seconds=0"]  # 3 steps an epoch, each saved
@@ -50,7 +49,7 @@ class Lab:
         return json.loads(self.bucket.cat_file(f"lab/{run}/model/model.json"))["weights_sha256"]
 
     def trainers(self):
-        return [p for p in psutil.Process(self.process.pid).children(recursive=True) if "RayTrainW" in p.name()]
+        return processes_named("RayTrainW", self.process)
 
 
 @pytest.fixture(scope="module")

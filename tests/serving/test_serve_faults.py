@@ -21,7 +21,7 @@ import psutil
 import pytest
 import safetensors.torch
 from PIL import Image
-from support import a_gei, cli, encoded, free_ports, start, wait_for
+from support import a_gei, cli, encoded, free_ports, processes_named, start, wait_for
 
 import ldlage
 from ldlage.serving.admission import MAX_WAITING
@@ -45,7 +45,7 @@ def server(run):
 
 
 def replicas(server):
-    return [p for p in psutil.Process(server.process.pid).children(recursive=True) if "ServeReplica" in p.name()]
+    return processes_named("ServeReplica", server.process)
 
 
 def altered(run, folder, change):
@@ -145,10 +145,8 @@ def test_20000_mixed_requests_across_an_update_and_a_killed_replica(server, run,
         await requests(2000)
         state.phase = "after"
         for _ in range(2):
-            processes = [
-                p for p in psutil.Process(server.process.pid).children(recursive=True) if p.name()[:5] == "ray::"
-            ]
-            memory.append(sum(p.memory_info().rss for p in processes if re.search("Replica|Proxy", p.name())))
+            processes = processes_named("^ray::.*(Replica|Proxy)", server.process)
+            memory.append(sum(each.memory_info().rss for each in processes))
             await requests(max(10_000, 20_000 - state.sent) if len(memory) == 1 else 0)
         state.phase = "over"
 
