@@ -23,7 +23,7 @@ import ldlage
 from ldlage import UserError
 from ldlage.data.walkers import film
 from ldlage.inference import store
-from ldlage.runtime import serve
+from ldlage.runtime import deploy, serve
 from ldlage.serving import uploads
 
 
@@ -221,7 +221,7 @@ def test_metrics_count_requests_and_inputs(client):
 @pytest.mark.slow
 def test_replicas_that_do_not_start_leave_the_old_model_serving(client, run, model, monkeypatch):
     build, changes = serve.build, iter([{"model": "/gone"}, {}])
-    monkeypatch.setattr(serve, "build", lambda arguments: build(arguments.model_copy(update=next(changes))))
+    monkeypatch.setattr(deploy, "build", lambda arguments: build(arguments.model_copy(update=next(changes))))
     monkeypatch.setenv("LDLAGE_API_KEY", KEY)
     with pytest.raises(UserError, match=r"/gone holds no model.*The old model is serving"):
         ldlage.serve(run)
