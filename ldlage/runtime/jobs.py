@@ -57,7 +57,8 @@ class JobClient:
     def follow(self) -> int:
         """Copies the job's log to standard error until it ends, and returns its exit status."""
         try:
-            asyncio.run(self._show_log())
+            with console.without_logging():
+                asyncio.run(self._show_log())
             while not (job := self._client.get_job_info(self._name)).status.is_terminal():
                 time.sleep(1)
         except (OSError, RuntimeError, aiohttp.ClientError) as error:

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from support import photos, write
+from support import a_photo, write
 
 import ldlage
 from ldlage import UserError
@@ -29,19 +29,20 @@ def test_an_unknown_name_is_refused(name):
 
 def test_the_best_recipe_for_photos_starts_from_published_weights_and_loads_without_them(ray_session, tmp_path):
     published = networks.build("timm/convnext_tiny.fb_in22k_ft_in1k", (32, 32, 3), 101, pretrained=True)
-    table = "ID,Age\n" + "".join(f"{n},{20 + n}\n" for n in range(40))
-    source = write(tmp_path / "source", photos(f"{n}.png" for n in range(40)) | {"ages.csv": table})
-    ldlage.prepare(source, tmp_path / "data", overrides={"data.size": [32, 32]})
+    for name, people in (("data", range(40)), ("others", range(40, 80))):
+        files = {f"{n}.png": a_photo(n) for n in people}
+        files["ages.csv"] = "ID,Age\n" + "".join(f"{n},{20 + n % 40}\n" for n in people)
+        ldlage.prepare(write(tmp_path / f"{name}-source", files), tmp_path / name, overrides={"data.size": [32, 32]})
     brief = {"train.epochs": 1, "model.members": 2, "train.learning_rate": 1e-6}
     ldlage.train(tmp_path / "data", tmp_path / "run", config="best", overrides=brief)
     model = ldlage.load(tmp_path / "run")
     assert torch.allclose(model.network.members[1].body.stem[0].weight, published.body.stem[0].weight, atol=1e-4)
-    (photo,) = photos(["a"]).values()
+    photo = a_photo(0)
     straight, mirrored = model.predict([photo, photo[:, ::-1]])
     assert straight.age == pytest.approx(mirrored.age, abs=1e-3)
     ldlage.export(tmp_path / "run", tmp_path / "model.onnx")
 
-    ldlage.train(tmp_path / "data", tmp_path / "again", start_from=tmp_path / "run", overrides={"train.epochs": 1})
+    ldlage.train(tmp_path / "others", tmp_path / "again", start_from=tmp_path / "run", overrides={"train.epochs": 1})
     settings = ldlage.load(tmp_path / "again").card.settings
     assert (settings["train.optimizer"], settings["train.layer_decay"]) == ("adam", 0.85)
 

@@ -2,10 +2,12 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import threading
 import time
+from pathlib import Path
 
 import httpx
 import pandas as pd
@@ -81,7 +83,7 @@ class TestWithoutGPUs:
         said = submit(cluster, "sweep", data, f"run={LAB}/sweep", f"config=[sweep-loss, {tmp_path}/mine.yaml]")
         assert "Using CPUs: the cluster has no GPU" in said and "1 at once, and more as nodes come" in said
         assert len(cluster.workers() + cluster.workers("DEAD")) >= before + 2
-        assert "WARNING" not in said and "Warning" not in said
+        assert "WARNING" not in said and "Warning" not in said and "\tINFO" not in said
 
         submit(cluster, "evaluate", f"model={LAB}/sweep", data, f"out={LAB}/evaluation")
         winner = json.loads(seaweed.client.cat_file("lab/ages/evaluation/metrics.json"))["model"]
@@ -128,8 +130,10 @@ class TestWithoutGPUs:
         assert seaweed.client.exists("lab/ages/run/report.html")
         wait_until_released(cluster)
 
-    def test_predict_and_split_start_from_no_workers(self, cluster, data, seaweed):
-        submit(cluster, "predict", f"model={LAB}/sweep", f"inputs={LAB}/images/GEI", f"out={LAB}/ages.parquet")
+    def test_predict_and_split_start_from_no_workers(self, cluster, data, seaweed, tmp_path):
+        shutil.unpack_archive(Path(__file__).parents[1] / "released/380eed4.tar.xz", tmp_path, filter="data")
+        seaweed.client.put(f"{tmp_path}/run/model/", "lab/ages/model", recursive=True)
+        submit(cluster, "predict", f"model={LAB}/model", f"inputs={LAB}/images/GEI", f"out={LAB}/ages.parquet")
         assert pd.read_parquet("lab/ages/ages.parquet", filesystem=seaweed.client)["age"].notna().sum() == 600
         submit(cluster, "split", f"source={LAB}/data", f"out={LAB}/split", "split.seeds=20")
         assert seaweed.client.exists("lab/ages/split/summary.json")
