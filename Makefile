@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 SLOW ?= slow
 BIN := .venv/bin
 
@@ -7,7 +7,7 @@ BIN := .venv/bin
 install: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
-	$(PYTHON) -m venv .venv
+	$(PYTHON) -m venv --clear .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@
 
@@ -28,18 +28,11 @@ lint: install
 bench: install
 	$(BIN)/python benchmarks/bench.py
 
-# timm needs torchvision, whose wheels do not fit the CPU build of torch in .venv.
-.venv/timm/installed: pyproject.toml
-	$(PYTHON) -m venv .venv/timm
-	.venv/timm/bin/pip install --quiet torch==2.14.1 torchvision==0.29.1 --editable '.[dev,pretrained]'
-	touch $@
+test-timm: install
+	$(BIN)/pytest -m timm
 
-test-timm: .venv/timm/installed
-	.venv/timm/bin/pytest -m timm
+test-gpu: install
+	$(BIN)/pytest -m gpu tests/gpu
 
-# These two use that environment as well, since its torch is a CUDA build.
-test-gpu: .venv/timm/installed
-	.venv/timm/bin/pytest -m gpu tests/gpu
-
-check-gpu: .venv/timm/installed
-	.venv/timm/bin/python benchmarks/gpu.py
+check-gpu: install
+	$(BIN)/python benchmarks/gpu.py

@@ -1,7 +1,7 @@
 # One image for the head, the workers and the server. From the repository's root:
 #   docker build --platform linux/amd64 --file cluster/Dockerfile --tag REGISTRY/ldlage:0.1.0 .
 # torch's wheel brings CUDA 13, so a GPU node needs only NVIDIA's container toolkit and driver 580 or later.
-FROM python:3.12-slim
+FROM python:3.14-slim
 
 # g++ compiles the tuned step. KubeRay's probes call wget, and Ray's launcher rsync and ssh.
 RUN apt-get update \
@@ -9,7 +9,7 @@ RUN apt-get update \
     && rm -rf /var/lib/apt/lists/*
 
 # torch is several gigabytes. In a layer of its own, it is not pushed and pulled again when ldlage changes.
-RUN pip install --no-cache-dir torch==2.13.0 torchvision==0.28.0
+RUN pip install --no-cache-dir torch==2.16.0 torchvision==0.29.2
 
 COPY pyproject.toml README.md /src/
 COPY ldlage /src/ldlage

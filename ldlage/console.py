@@ -5,14 +5,12 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import TypeVar
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
 from ldlage.errors import cancellation, printable
 
-Result = TypeVar("Result")
 LOG_LINE_SECONDS = 15  # between progress lines, where there is no terminal to redraw
 
 _console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -22,7 +20,7 @@ def info(message: str) -> None:
     _console.print(printable(message))
 
 
-def captured(job: Callable[[], Result]) -> tuple[Result, str]:
+def captured[Result](job: Callable[[], Result]) -> tuple[Result, str]:
     """Runs a job in a process that has no user, and returns its result with the messages that it gave."""
     with _console.capture() as said:
         result = job()

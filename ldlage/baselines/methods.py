@@ -47,8 +47,8 @@ class Method:
 
         subjects = shuffled(train["subject"], "baseline", 0)
         held = isin(train["subject"], subjects[: min(MAX_VALIDATION_IMAGES, -(-len(subjects) // 5))]).to_numpy()
-        fitting = np.flatnonzero(~held)[: self.most_to_choose]
-        judging = np.flatnonzero(held)[:MAX_VALIDATION_IMAGES]
+        fitting = np.flatnonzero(~held)[: self.most_to_choose].tolist()
+        judging = np.flatnonzero(held)[:MAX_VALIDATION_IMAGES].tolist()
         errors = []
         for parameters in self.grid:
             errors.append(_crps(y[judging], *self.predict(x[fitting], y[fitting], x[judging], **parameters)))

@@ -27,7 +27,7 @@ class ContactSheet:
             size = [max(1, round(side * scale)) for side in frame.shape[1::-1]]
             tile = cv2.resize(frame, size, interpolation=cv2.INTER_AREA)
             if tile.ndim == 2:  # a mask may be of 0 and 1
-                tile = cv2.cvtColor(cv2.convertScaleAbs(tile, alpha=160 / max(1, tile.max())), cv2.COLOR_GRAY2RGB)
+                tile = cv2.cvtColor(cv2.convertScaleAbs(tile, alpha=160 / max(1, int(tile.max()))), cv2.COLOR_GRAY2RGB)
             self._kept.append((tile, scale, bodies))
         self._seen += 1
         if len(self._kept) == 4 * COLUMNS * ROWS:

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache, wraps
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate
 
 import fsspec
 from fsspec import AbstractFileSystem
@@ -14,8 +14,6 @@ from fsspec.implementations.zip import ZipFileSystem
 
 from ldlage.errors import BadInput, Unreachable, UserError
 
-Rest = ParamSpec("Rest")
-Result = TypeVar("Result")
 EXTRAS = {"s3": "s3", "gs": "gcs", "gcs": "gcs"}
 OUTAGE_SECONDS = 120
 LOCAL = LocalFileSystem()
@@ -86,7 +84,9 @@ def reaching(verb: str, url: str) -> Iterator[tuple[Any, str]]:
         raise (UserError if lasting else Unreachable)(f"Cannot {verb} {url}: {cause}") from error
 
 
-def patient(access: Callable[Concatenate[str, Rest], Result]) -> Callable[Concatenate[str, Rest], Result]:
+def patient[**Rest, Result](
+    access: Callable[Concatenate[str, Rest], Result],
+) -> Callable[Concatenate[str, Rest], Result]:
     """Waits out an outage of storage that has answered before. A wrong address still fails at once."""
 
     @wraps(access)

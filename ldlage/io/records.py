@@ -2,14 +2,12 @@
 
 import json
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
 from ldlage.errors import UserError
 from ldlage.io import storage
-
-Record = TypeVar("Record", bound=BaseModel)
 
 
 def write(url: str, value: Any) -> None:
@@ -23,7 +21,7 @@ def read_any(url: str) -> Any:
         raise UserError(f"{url} is damaged: {error}. Restore it from a copy.") from error
 
 
-def read(
+def read[Record: BaseModel](
     url: str, schema: type[Record], newest_version: int | None = None, migrate: Callable[[Any], Any] | None = None
 ) -> Record:
     """Reads a JSON file of ours, and checks it against its schema and, if it has one, its format version."""

@@ -1,14 +1,11 @@
 """A fast path is used only once it has agreed with the plain one."""
 
 from collections.abc import Callable, Mapping
-from typing import TypeVar
 
 from ldlage.errors import first_line
 
-FastPath = TypeVar("FastPath")
 
-
-def first_verified(
+def first_verified[FastPath](
     candidates: Mapping[str, Callable[[], FastPath]],
     find_fault: Callable[[FastPath], str | None],
     log: Callable[[str], None],

@@ -174,7 +174,7 @@ def build(name: str, shape: Shape, bins: int, seed: int = 0, pretrained: bool = 
         if user_code.is_own(name):
             return UserNetwork(name, shape, bins)
         network = NETWORKS[name](shape, bins) if name in NETWORKS else backbones.Backbone(name, shape, bins, pretrained)
-    return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return network.to(memory_format=torch.channels_last)
 
 
 def with_maps(network: Any, x: Tensor) -> tuple[Tensor, list[Tensor]]:

@@ -22,15 +22,13 @@ from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from importlib.util import decode_source
 from types import ModuleType
-from typing import Any, ParamSpec, Self, TypeVar
+from typing import Any, Self
 
 from pydantic import BaseModel
 
 from ldlage.errors import UserError, first_line
 from ldlage.io import storage
 
-Arguments = ParamSpec("Arguments")
-Returned = TypeVar("Returned")
 MAX_BYTES = 2**20
 
 
@@ -93,7 +91,7 @@ def using(code: Source) -> Iterator[None]:
         _current.reset(token)
 
 
-def applied(command: Callable[Arguments, Returned]) -> Callable[Arguments, Returned]:
+def applied[**Arguments, Returned](command: Callable[Arguments, Returned]) -> Callable[Arguments, Returned]:
     """Runs a command `using` its keyword argument `code`."""
 
     @functools.wraps(command)
@@ -105,7 +103,7 @@ def applied(command: Callable[Arguments, Returned]) -> Callable[Arguments, Retur
     return with_code
 
 
-def carrying(function: Callable[Arguments, Returned]) -> Callable[Arguments, Returned]:
+def carrying[**Arguments, Returned](function: Callable[Arguments, Returned]) -> Callable[Arguments, Returned]:
     """Binds the current code to a function that another process will call."""
     code = current()
 

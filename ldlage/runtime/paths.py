@@ -6,7 +6,6 @@ import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from typing import ParamSpec, TypeVar
 
 import ray
 
@@ -16,8 +15,6 @@ from ldlage.io.filesystems import file_of
 from ldlage.models import user_code
 from ldlage.runtime import compat
 
-Arguments = ParamSpec("Arguments")
-Returned = TypeVar("Returned")
 NO_SHARED_DISK = "LDLAGE_NO_SHARED_DISK"  # set in a job, which is then refused before any node is started for it
 NODE_ID = "ray.io/node-id"
 
@@ -35,7 +32,7 @@ class SharedPaths:
                     "Use a bucket, or a file system that every node mounts at that path."
                 )
 
-    def guarded(self, function: Callable[Arguments, Returned]) -> Callable[Arguments, Returned]:
+    def guarded[**Arguments, Returned](self, function: Callable[Arguments, Returned]) -> Callable[Arguments, Returned]:
         """Makes a function check its node first, which would otherwise write to a disk of its own.
 
         The function also takes along the command's `--code`.

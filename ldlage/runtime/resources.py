@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Literal, Self, TypeVar
+from typing import Literal, Self
 
 import ray
 from ray.util.placement_group import PlacementGroup, placement_group, remove_placement_group
@@ -21,7 +21,6 @@ from ldlage.runtime import compat
 from ldlage.runtime.paths import NODE_ID, SharedPaths, this_node
 
 Bundle = dict[str, float]  # resources on one node
-Returned = TypeVar("Returned")
 MAX_CPUS_PER_GPU = 4
 ANSWER_SECONDS = 45  # an autoscaler looks at the demands every 5 s
 QUIET_SECONDS = 2  # a shorter wait is not worth a message
@@ -119,7 +118,7 @@ class Capacity:
                 show(waited / limit, f"{console.duration(waited)}; {state}")
                 time.sleep(0.5)
 
-    def run(self, job: Callable[[], Returned]) -> Returned:
+    def run[Returned](self, job: Callable[[], Returned]) -> Returned:
         """Runs a job on this kind of device: here if this node has any, and otherwise, as on a bare head, elsewhere."""
         (here,) = (node["Resources"] for node in ray.nodes() if node["NodeID"] == this_node()[NODE_ID])
         if here.get(self.unit):

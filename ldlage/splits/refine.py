@@ -82,7 +82,7 @@ def _swaps(one: np.ndarray, two: np.ndarray, gaps: list[Gap], finest: float) -> 
     # Swapping i for j adds 2 (two[j] - one[i]) to each gap, and 4 * change[i, j] to the sum of weighted squares.
     apart = ((one * one) @ both)[:, None] + (two * two) @ both - 2 * (one * both) @ two.T
     while apart.size:
-        pull = sum(weight * gap.values for weight, gap in zip(weights, gaps, strict=True))
+        pull = np.sum([weight * gap.values for weight, gap in zip(weights, gaps, strict=True)], axis=0)
         change = apart + two @ pull - (one @ pull)[:, None]
         i, j = divmod(int(change.argmin()), len(two))
         if change[i, j] >= 0:

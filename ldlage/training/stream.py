@@ -42,7 +42,7 @@ class ShardStream:
         while True:
             rng, at = np.random.default_rng([*seed, epoch, 1]), 0
             for shards in np.array_split(rng.permutation(count), math.ceil(count / self.shards_per_window)):
-                order = rng.permutation(sum(self.sizes[shard] for shard in shards))
+                order = rng.permutation(sum(self.sizes[shard] for shard in shards.tolist()))
                 if len(rows := order[max(0, skip - at) : max(0, used - at)]):
                     yield shards, rows
                 at += len(order)

@@ -5,7 +5,6 @@ import dataclasses
 import functools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -15,7 +14,6 @@ from ldlage.models.fallback import first_verified
 from ldlage.models.networks import GEINet, has_rewrite
 from ldlage.training.step import Batch, Objective, Step, gradients, step_of
 
-Result = TypeVar("Result")
 REWRITE_MAX_IMAGES = 4096  # the kernels index with 32 bits
 
 
@@ -139,7 +137,7 @@ class _GraphedUpdate:
         self._replay = captured[1] if captured else self._update
 
 
-def _capture(job: Callable[[], Result]) -> tuple[Callable[[], None], Result]:
+def _capture[Result](job: Callable[[], Result]) -> tuple[Callable[[], None], Result]:
     """Records a job's kernels without running them. Gives what replays them, and the tensors that a replay fills."""
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph, capture_error_mode="thread_local"):  # NCCL's watchdog may call CUDA too
