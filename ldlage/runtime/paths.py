@@ -6,6 +6,7 @@ import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import ray
 
@@ -38,7 +39,7 @@ class SharedPaths:
         The function also takes along the command's `--code`.
         """
 
-        def checked(*args: Arguments.args, **options: Arguments.kwargs) -> Returned:
+        def checked(*args: Any, **options: Any) -> Any:  # Ray cannot pickle the type parameters
             self.check()
             return function(*args, **options)
 
