@@ -2,6 +2,7 @@
 
 Speed is that of the whole `ldlage gei` command, on H.264 at a phone's bit rate, against the clip's own length and
 against the usual way: OpenCV's MOG2 on every frame, at the size that ldlage works at, with no tracking and no GEI.
+A clip has a key frame each second, as from a phone, or every five, as from an editor.
 """
 
 import multiprocessing
@@ -30,22 +31,23 @@ def main() -> None:
     if options.model:
         accuracy(options.model, options.walkers)
         return
-    for seconds in (10, 60):
-        clip = hd_clip(options.scratch, seconds)
+    for seconds, gap in ((10, 1), (60, 1), (10, 5)):
+        clip = hd_clip(options.scratch, seconds, gap)
         ours, peak = command(clip)
         usual = results.seconds(lambda: mog2(clip))  # noqa: B023
         detail = f"{ours:.1f} s, and {peak} MB at the peak; MOG2 takes {usual:.1f} s"
-        results.report(f"{seconds} s of 1080p video, against real time", seconds / ours, 2, detail)
+        results.report(f"{seconds} s of 1080p, key frames {gap} s apart, against real time", seconds / ours, 2, detail)
 
 
-def hd_clip(scratch: Path, seconds: int) -> Path:
+def hd_clip(scratch: Path, seconds: int, key_frame_gap: int) -> Path:
     """One walker, who crosses again every five seconds."""
     scratch.mkdir(parents=True, exist_ok=True)
-    if not (once := scratch / "walk-5.mp4").exists():
+    if not (once := scratch / f"walk-5-{key_frame_gap}.mp4").exists():
         times, actor = np.arange(150) / 30, filming.Actor(walkers.Walker.draw(np.random.default_rng(FIRST_SEED)))
         pictures = filming.frames([actor], times, HD)
-        once.write_bytes(filming.encode(pictures, times, options={"preset": "veryfast", "bf": "0"}))
-    with av.open(clip := scratch / f"walk-{seconds}.mp4", "w") as out:
+        options = {"preset": "veryfast", "bf": "0", "g": str(30 * key_frame_gap)}
+        once.write_bytes(filming.encode(pictures, times, options=options))
+    with av.open(clip := scratch / f"walk-{seconds}-{key_frame_gap}.mp4", "w") as out:
         for start in range(0, seconds, 5):
             with av.open(once) as part:
                 stream = out.streams[0] if start else out.add_stream_from_template(part.streams[0])

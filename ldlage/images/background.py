@@ -41,7 +41,8 @@ class View:
         # Corners that agree, but stand close together, are on a walker.
         if motion is None or agree.sum() < 6 or np.ptp(before[agree.ravel() == 1, 0]) < 0.4 * frame.shape[1]:
             return frame
-        shift = np.abs(after - before)[agree.ravel() == 1].mean(axis=0).max()
+        steady = before[agree.ravel() == 1]  # moved by the fit, which is free of each corner's own noise
+        shift = np.abs(steady @ motion[:, :2].T + motion[:, 2] - steady).mean(axis=0).max()
         if shift > MAX_SHAKE * max(frame.shape):
             return None
         if shift < 0.25:

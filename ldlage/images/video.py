@@ -24,6 +24,7 @@ MAX_SECONDS, MAX_FRAMES = 600, 36_000
 MAX_FRAME_PIXELS, MAX_PIXELS = 4096 * 2304, 40_000_000_000
 LONG_SIDE = 960  # pixels: a walker who fills a quarter of a landscape frame's height is still as tall as a GEI
 MIN_GAP = 0.024  # seconds between the frames that are looked at; more than 30 a second add nothing to a mean
+MIN_KEY_FRAMES = 10  # for a background; a phone writes about one a second
 DECODER = {"max_pixels": str(MAX_FRAME_PIXELS)}
 DECODER_THREADS = 4  # each holds frames of its own
 
@@ -52,19 +53,15 @@ class Video:
         return ((time, picture()) for time, picture in self._decode())
 
     def sample(self, most: int) -> list[np.ndarray]:
-        """Returns from half of `most` frames up to `most`, evenly spread. A file need not state its length."""
-        kept: list[np.ndarray] = []
-        stride = 1
-        for number, (_, picture) in enumerate(self._decode()):
-            if number % stride == 0 and len(kept) == most:
-                kept, stride = kept[::2], 2 * stride
-            if number % stride == 0:
-                kept.append(picture())
-        if not kept:
+        """Returns up to `most` frames, evenly spread: key frames if there are enough, since they decode alone."""
+        keys = _evenly(self._decode(keys_only=True), most)
+        times = [time for time, _ in keys]
+        enough = len(keys) >= MIN_KEY_FRAMES and np.diff(times).max() < times[-1] / 4
+        if not (kept := keys if enough else _evenly(self._decode(), most)):
             raise BadInput("the video is damaged: no frame can be decoded")
-        return kept
+        return [frame for _, frame in kept]
 
-    def _decode(self) -> Iterator[tuple[float, Picture]]:
+    def _decode(self, keys_only: bool = False) -> Iterator[tuple[float, Picture]]:
         import av  # only for a video, so that other predictions start sooner
 
         options = {"format_whitelist": CONTAINERS, "protocol_whitelist": "none"} | DECODER
@@ -74,9 +71,22 @@ class Video:
                     stream = clip.streams.best("video")
                     if not isinstance(stream, av.VideoStream) or not stream.codec_context:
                         raise BadInput("the file holds no video that can be decoded")
+                    stream.codec_context.skip_frame = "NONKEY" if keys_only else "DEFAULT"
                     yield from _thinned(stream, _frames(clip, stream))
             except av.FFmpegError as error:
                 raise BadInput(f"the video is damaged, cut short or of no known format: {error.strerror}") from error
+
+
+def _evenly(frames: Iterator[tuple[float, Picture]], most: int) -> list[tuple[float, np.ndarray]]:
+    """Keeps from half of `most` frames up to `most`. A file need not state its length."""
+    kept: list[tuple[float, np.ndarray]] = []
+    stride = 1
+    for number, (time, picture) in enumerate(frames):
+        if number % stride == 0 and len(kept) == most:
+            kept, stride = kept[::2], 2 * stride
+        if number % stride == 0:
+            kept.append((time, picture()))
+    return kept
 
 
 def _frames(clip: "InputContainer", stream: "VideoStream") -> Iterator["VideoFrame"]:
@@ -129,7 +139,7 @@ class _Scaler:
     def __call__(self, frame: "VideoFrame") -> np.ndarray:
         scale = min(1, LONG_SIDE / max(frame.width * self._aspect, frame.height))
         width, height = max(2, round(frame.width * self._aspect * scale)), max(2, round(frame.height * scale))
-        scaled = self._reformatter.reformat(frame, width, height, "rgb24", interpolation="AREA")
+        scaled = self._reformatter.reformat(frame, width, height, "rgb24", interpolation="AREA", threads=1)
         picture: np.ndarray = scaled.to_ndarray()
         if (matrix := frame.side_data.get("DISPLAYMATRIX")) is not None:
             a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()  # x' = ax + cy, and y' = bx + dy

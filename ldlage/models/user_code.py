@@ -107,7 +107,7 @@ def carrying[**Arguments, Returned](function: Callable[Arguments, Returned]) -> 
     """Binds the current code to a function that another process will call."""
     code = current()
 
-    def with_code(*args: Arguments.args, **options: Arguments.kwargs) -> Returned:
+    def with_code(*args: Any, **options: Any) -> Any:  # Ray cannot pickle the type parameters
         with using(code):
             return function(*args, **options)
 

@@ -50,6 +50,12 @@ def test_every_container_and_rotation_gives_the_true_gei(container, turn):
     assert np.abs(next(Video(data).frames())[1].astype(int) - pictures()[0]).mean() < 8
 
 
+@pytest.mark.parametrize(("gap", "samples"), [(8, 11), (30, 21)])
+def test_the_background_comes_from_key_frames_if_there_are_enough(gap, samples):
+    data = filming.encode(pictures(), TIMES, options={"preset": "ultrafast", "g": str(gap)})
+    assert len(Video(data).sample(40)) == samples and likeness(ldlage.gei(data)) > 0.98
+
+
 def test_a_frame_rate_that_varies_keeps_the_period():
     times = np.append(np.arange(0, 1.4, 1 / 60), np.arange(1.4, 2.8, 1 / 20))
     gait = ldlage.gei(filming.encode(filming.frames([ANN], times, SHAPE), times))
