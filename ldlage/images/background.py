@@ -38,10 +38,13 @@ class View:
         if len(before) < 6:
             return frame
         motion, agree = cv2.estimateAffinePartial2D(before, after, ransacReprojThreshold=1)
-        # Corners that agree, but stand close together, are on a walker.
-        if motion is None or agree.sum() < 6 or np.ptp(before[agree.ravel() == 1, 0]) < 0.4 * frame.shape[1]:
+        if motion is None:
             return frame
-        steady = before[agree.ravel() == 1]  # moved by the fit, which is free of each corner's own noise
+        steady = before[agree.ravel() == 1]
+        # Corners that agree, but stand close together, are on a walker.
+        if len(steady) < 6 or np.ptp(steady[:, 0]) < 0.4 * frame.shape[1]:
+            return frame
+        # Taken from the fit, which is free of each corner's own noise.
         shift = np.abs(steady @ motion[:, :2].T + motion[:, 2] - steady).mean(axis=0).max()
         if shift > MAX_SHAKE * max(frame.shape):
             return None

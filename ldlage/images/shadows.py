@@ -44,7 +44,7 @@ def without_shadows(changed: np.ndarray, frame: np.ndarray, scene: np.ndarray, d
 
 def _is_in_line(patch: np.ndarray, solid: np.ndarray) -> bool:
     """Tells whether a patch continues the body. One that stands beside it is its shadow on a wall."""
-    rows, columns = cv2.findNonZero(patch).reshape(-1, 2).T[::-1]
+    columns, rows = cv2.findNonZero(patch).reshape(-1, 2).T
     is_beside = np.median(solid.sum(axis=1)[rows]) > 0.08 * len(solid)
     offset = abs(np.median(columns) - np.median(cv2.findNonZero(solid)[..., 0])) / len(solid)
     return bool(offset < (0.09 if is_beside else 0.22))
