@@ -22,7 +22,7 @@ from ldlage.runtime import cluster
 @contextmanager
 def session() -> Iterator[None]:
     """Ray with its dashboard, without which each trainer waits 12 s. It still contacts nobody."""
-    cluster._ensure_token()
+    made = cluster.token_variables()
     with (
         tempfile.TemporaryDirectory() as home,
         mock.patch.object(ray._private.ray_constants, "ENABLE_RAY_CLUSTER", False),
@@ -31,7 +31,7 @@ def session() -> Iterator[None]:
         token = os.environ.get("RAY_AUTH_TOKEN_PATH", str(Path.home() / ".ray" / "auth_token"))
         private = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
         with (
-            mock.patch.dict(os.environ, private, HOME=home, RAY_AUTH_TOKEN_PATH=token),
+            mock.patch.dict(os.environ, private | made, HOME=home, RAY_AUTH_TOKEN_PATH=token),
             ray.init("local", log_to_driver=False),
         ):
             yield

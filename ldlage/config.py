@@ -98,7 +98,7 @@ class TrainConfig(Section):
     device: Literal["auto", "cpu", "gpu"] = Field(
         "auto", description="`auto` takes GPUs if the cluster has or can get any"
     )
-    tuned: bool = Field(True, description="A bf16 step, compiled on a GPU, and GEINet's fp16 inference there")
+    tuned: bool = Field(True, description="The fast step: rewritten for a CPU, or compiled in bf16 for a GPU")
     checkpoint_seconds: float = Field(60, ge=0, description="Time between checkpoints")
     memory_gb: float | None = Field(
         None, gt=0, description="Images that a worker may hold, before it streams; half of its share of a node"

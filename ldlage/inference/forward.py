@@ -1,6 +1,9 @@
 """Runs a network on stored pixels, in batches that suit its device."""
 
+import copy
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -9,16 +12,26 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ldlage import console
+from ldlage.models import cpu_rewrites, networks
 from ldlage.models.fallback import first_verified
 from ldlage.models.layers import LastLayers
 from ldlage.models.loss import point_estimate
-from ldlage.models.networks import Average, GEINet, as_input, has_rewrite, with_maps
+from ldlage.models.networks import Average, GEINet, as_input, has_rewrite
 
 REWRITE_BATCH = 256  # always this many, since Triton tunes its kernels anew for each size
 REWRITE_TOLERANCE = 0.05  # years
+MIN_CPU_REWRITE = 4  # images: for fewer, its many small operations cost more than they save
 MAX_CHANNELS, GRID = 128, (4, 3)  # they bound the size of the features, whatever the network
 
+
+class _Rewrite(NamedTuple):
+    with_maps: cpu_rewrites.WithMaps
+    key: list  # the size of image, and each weight's address and version
+    weights: list[Tensor]  # so that no other takes one of those addresses
+
+
 _agrees: WeakKeyDictionary[nn.Module, bool] = WeakKeyDictionary()
+_rewrites: WeakKeyDictionary[nn.Module, _Rewrite] = WeakKeyDictionary()
 
 
 def logits(network: nn.Module, parts: Iterable[Tensor | np.ndarray], fp16: bool = False) -> Tensor:
@@ -77,7 +90,19 @@ def _batches(network: nn.Module, pixels: Tensor, fp16: bool) -> Iterator[tuple[T
             yield _rewritten(network, x)
             pixels = pixels[REWRITE_BATCH:]
     if len(pixels):
-        yield from (with_maps(network, as_input(batch.to(device))) for batch in in_batches(pixels, device))
+        rewritten = device.type == "cpu" and len(pixels) >= MIN_CPU_REWRITE
+        with_maps = _for_cpu(network, pixels) if rewritten else partial(networks.with_maps, network)
+        yield from (with_maps(as_input(batch.to(device))) for batch in in_batches(pixels, device))
+
+
+def _for_cpu(network: nn.Module, pixels: Tensor) -> cpu_rewrites.WithMaps:
+    """Returns the network's rewrite, which is kept until a weight changes."""
+    tensors, size = [*network.parameters(), *network.buffers()], (pixels.shape[1], pixels.shape[2])
+    key = [size, *((each.data_ptr(), each.is_inference() or each._version) for each in tensors)]
+    if (kept := _rewrites.get(network)) is None or kept.key != key:
+        # Of a shallow copy, since an entry that held its own network would never be freed.
+        kept = _rewrites[network] = _Rewrite(cpu_rewrites.rewrite(copy.copy(network), size), key, tensors)
+    return kept.with_maps
 
 
 def rewrite_agrees(network: GEINet, x: Tensor) -> bool:

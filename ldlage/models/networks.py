@@ -1,8 +1,9 @@
 """The networks. Each maps images (N, C, H, W), from 0 to 1, to (N, K) outputs: under `ldl`, a logit for each age."""
 
+import functools
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeGuard
 
 import torch
@@ -30,10 +31,10 @@ class GEINet(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         return self.with_maps(x)[0]
 
-    def with_maps(self, x: Tensor) -> tuple[Tensor, list[Tensor]]:
+    def with_maps(self, x: Tensor, conv2: Callable[[Tensor], Tensor] | None = None) -> tuple[Tensor, list[Tensor]]:
         # ReLU and max-pool commute, and pooling first leaves ReLU a quarter of the values.
         x = self.norm1(F.max_pool2d(self.conv1(x), 3, 2).relu())  # (N, 81, 61, 41)
-        x = self.norm2(F.max_pool2d(self.conv2(x), 2, 2).relu())  # (N, 45, 27, 17)
+        x = self.norm2(F.max_pool2d((conv2 or self.conv2)(x), 2, 2).relu())  # (N, 45, 27, 17)
         return self.head(x), [x]
 
     def head(self, x: Tensor) -> Tensor:
@@ -69,9 +70,7 @@ class Compact(nn.Module):
         return self.with_maps(x)[0]
 
     def with_maps(self, x: Tensor) -> tuple[Tensor, list[Tensor]]:
-        x = x - x.mean((1, 2, 3), keepdim=True)  # exposure and contrast say nothing about age
-        x = x / (x.square().mean((1, 2, 3), keepdim=True).sqrt() + 0.02)
-        maps = [self.stem(x)]
+        maps = [self.stem(standardise(x))]
         for stage in self.stages:
             maps.append(stage(maps[-1]))
         return self.head(maps[-1].mean((2, 3))), maps
@@ -116,6 +115,12 @@ class DenseNet(nn.Module):
         return self.head(maps[-1].mean((2, 3))), maps
 
 
+def standardise(x: Tensor) -> Tensor:
+    """Takes away each image's exposure and contrast, which say nothing about age."""
+    x = x - x.mean((1, 2, 3), keepdim=True)
+    return x / (x.square().mean((1, 2, 3), keepdim=True).sqrt() + 0.02)
+
+
 def start_smooth(head: nn.Linear) -> None:
     """Starts each feature as a random, slow wave over the ages.
 
@@ -148,12 +153,12 @@ class Average(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         return self.with_maps(x)[0]
 
-    def with_maps(self, x: Tensor) -> tuple[Tensor, list[Tensor]]:
-        """The maps are the first member's, of the image as it is."""
+    def with_maps(self, x: Tensor, members: Sequence[Callable] = ()) -> tuple[Tensor, list[Tensor]]:
+        """The maps are the first member's, of the image as it is. `members` may stand in for each one's `with_maps`."""
         views = (x, x.flip(3)) if self.mirror else (x,)
-        first, maps = with_maps(self.members[0], x)
-        others = [member(view) for member, view in [*itertools.product(self.members, views)][1:]]
-        each = torch.stack([logits.float().log_softmax(1) for logits in (first, *others)])
+        members = members or [functools.partial(with_maps, member) for member in self.members]
+        (first, maps), *others = [member(view) for member in members for view in views]
+        each = torch.stack([logits.float().log_softmax(1) for logits in (first, *(logits for logits, _ in others))])
         return each.logsumexp(0) - math.log(len(each)), maps
 
 

@@ -29,7 +29,6 @@ def _warp(x: Tensor, scale: Tensor, angle: Tensor, mirror: Tensor, right: Tensor
     )
     u = mirror * ((torch.arange(width, device=x.device) + 0.5) * (2 / width) - 1)
     v = ((torch.arange(height, device=x.device) + 0.5) * (2 / height) - 1)[:, None]
-    grid = torch.stack(
-        [cos * u + (right - sin * (height / width) * v), sin * (width / height) * u + (cos * v + down)], -1
-    )
-    return F.grid_sample(x, grid, padding_mode="border", align_corners=False)
+    by_column = torch.stack([cos * u, sin * (width / height) * u], 1)  # (N, 2, 1, W)
+    by_row = torch.stack([right - sin * (height / width) * v, cos * v + down], 1)  # (N, 2, H, 1)
+    return F.grid_sample(x, (by_column + by_row).permute(0, 2, 3, 1), padding_mode="border", align_corners=False)

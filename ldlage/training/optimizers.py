@@ -1,5 +1,6 @@
 """What turns gradients into new weights: Adam, with Muon for hidden convolutions unless the recipe says Adam."""
 
+import functools
 from collections import defaultdict
 
 import torch
@@ -10,6 +11,7 @@ from ldlage.models.backbones import rate_scales
 
 WARM_UP = 0.1  # share of a one-cycle run in which the rate rises
 MUON_RATE = 7.0  # times the learning rate: an orthogonal update has far smaller entries than one of Adam's
+NEWTON_SCHULZ_STEPS = 4
 
 
 class Optimizer:
@@ -71,10 +73,14 @@ class Optimizer:
 def orthogonalise(matrix: Tensor) -> Tensor:
     """Brings a wide matrix's singular values near 1 by Newton-Schulz steps, as in Muon (Jordan et al., 2024).
 
-    torch.optim.Muon takes no convolutions, and works in bf16, which most CPUs only emulate.
+    Each step multiplies the matrix by a polynomial of its Gram matrix, so all but the last product are of the small,
+    square size. torch.optim.Muon takes no convolutions, and works in bf16, which most CPUs only emulate.
     """
     x = matrix / (matrix.norm() + 1e-7)
-    for _ in range(4):
-        gram = x @ x.T
-        x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
-    return x
+    gram, factors = x @ x.T, []
+    for step in range(NEWTON_SCHULZ_STEPS):
+        factors.append(factor := torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315))
+        factor.diagonal().add_(3.4445)
+        if step < NEWTON_SCHULZ_STEPS - 1:
+            gram = factor @ gram @ factor
+    return functools.reduce(torch.matmul, factors) @ x

@@ -1,5 +1,6 @@
 """The one training loop. It runs on every rank; rank 0 also validates, reports and saves checkpoints."""
 
+import functools
 import itertools
 import math
 import time
@@ -15,7 +16,7 @@ from ldlage.errors import UserError
 from ldlage.images.pixels import Preprocessing
 from ldlage.inference.card import Epoch
 from ldlage.inference.forward import logits
-from ldlage.models import estimator, user_code
+from ldlage.models import cpu_rewrites, estimator, user_code
 from ldlage.models.heads import Head
 from ldlage.models.loss import mae_loss, point_estimate
 from ldlage.training import distributed
@@ -186,9 +187,12 @@ class Trainer:
             objective = Objective(estimator.body_of(network), self.spec.head_of(network), self._terms, augment_as)
             if self.device.type == "cuda" and train.tuned:
                 self._step = tuned_step(network, objective, first, self.notify)
+            elif train.tuned:
+                forward = functools.partial(cpu_rewrites.forward, estimator.body_of(network))
+                bf16 = gains_from_cpu_bf16(self.spec.settings.model.name)
+                self._step = step_of(network, replace(objective, forward=forward, bf16=bf16).loss)
             else:
-                bf16 = train.tuned and gains_from_cpu_bf16(self.spec.settings.model.name)
-                self._step = step_of(network, replace(objective, bf16=bf16).loss)
+                self._step = step_of(network, objective.loss)
         return self._step
 
     @property
