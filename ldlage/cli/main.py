@@ -1,5 +1,7 @@
 """The `ldlage` program. Each command imports what it needs when it runs, so that `--help` is quick."""
 
+import atexit
+import gc
 import os
 import sys
 from typing import Annotated
@@ -44,6 +46,9 @@ def _options(
 
 def main() -> None:
     os.environ.update(environment.for_torch())
+    # torch and Ray make a million objects that live to the end. Searching them for garbage would cost a second.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     try:
         with stdout.guarded():
             app()

@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+import ray
 from ray._private import node, parameter, ray_constants, worker
 from ray.autoscaler.v2.utils import is_autoscaler_v2
 from ray.core.generated.autoscaler_pb2 import GetClusterStatusReply  # type: ignore[attr-defined]
@@ -32,14 +33,17 @@ def _replaced(owner: object, name: str, value: object) -> Iterator[None]:
 @contextmanager
 def private_startup() -> Iterator[None]:
     """Makes `ray.init` start a Ray that listens on loopback, contacts nobody, and takes no fixed port."""
-    any_port = functools.partial(parameter.RayParams, dashboard_agent_listen_port=0)
+    lean = functools.partial(
+        parameter.RayParams, dashboard_agent_listen_port=0, no_monitor=True, include_log_monitor=False
+    )
     with (
         # Ray reads the variable behind this when it is imported, which the caller may have done already.
         _replaced(ray_constants, "ENABLE_RAY_CLUSTER", False),
         # Even with the dashboard and usage reports off, that process asks cloud metadata servers where it runs.
         _replaced(node.Node, "start_api_server", lambda *args, **options: None),
         # With the agent on its fixed port, a cluster that starts on this machine meanwhile could run no job.
-        _replaced(parameter, "RayParams", any_port),
+        # The two monitors serve an autoscaler and a driver that shows workers' logs, and take a second to stop.
+        _replaced(parameter, "RayParams", lean),
     ):
         yield
 
@@ -104,15 +108,17 @@ def autoscaler_status() -> AutoscalerStatus:
     return AutoscalerStatus(cluster.cluster_resource_state_version, seen, pending, infeasible)
 
 
-def drop_idle_cleaner(trainer: Any) -> None:
-    """Removes Train's cleaner of placement groups where there is no dashboard: it then only takes 12 s to stop."""
+def drop_idle_actors(trainer: Any) -> None:
+    """Removes Train's manager of data sets, which gets none, and its cleaner of placement groups if that cannot work.
+
+    Each is a process that takes over a second to start. Without a dashboard, the cleaner only takes 12 s to stop.
+    """
+    from ray.train.v2._internal.callbacks.datasets import DatasetsCallback
     from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
 
-    if not has_dashboard():
-        kept = [
-            each for each in trainer._create_default_callbacks() if not isinstance(each, PlacementGroupCleanerCallback)
-        ]
-        trainer._create_default_callbacks = lambda: kept
+    idle = (DatasetsCallback,) if has_dashboard() else (DatasetsCallback, PlacementGroupCleanerCallback)
+    kept = [each for each in trainer._create_default_callbacks() if not isinstance(each, idle)]
+    trainer._create_default_callbacks = lambda: kept
 
 
 def cancel_last_request(trainer: Any, folder: str) -> None:
@@ -127,13 +133,16 @@ def cancel_last_request(trainer: Any, folder: str) -> None:
     kv_put(key, trainer.train_run_context.run_id.encode())
 
 
-def recount_nodes() -> None:
-    """Shows Train the nodes that run now. It looks every 20 s, and would start an elastic run short of a new one."""
+def recount_nodes() -> ray.ObjectRef:
+    """Shows Train the nodes that run now. It looks every 20 s, and would start an elastic run short of a new one.
+
+    This also starts the actor that does the counting, which Train would start only once its controller is up.
+    """
     from ray.data._internal.cluster_autoscaler.default_autoscaling_coordinator import (
         get_or_create_autoscaling_coordinator,
     )
 
-    worker.get(get_or_create_autoscaling_coordinator().get_reserved_resources.remote("ldlage", recompute=True))
+    return get_or_create_autoscaling_coordinator().get_reserved_resources.remote("ldlage", recompute=True)
 
 
 @contextmanager

@@ -15,6 +15,11 @@ def for_torch() -> dict[str, str]:
     return {name: value for name, value in TORCH.items() if name not in os.environ}
 
 
+def torch_variables() -> dict[str, str]:
+    """Returns all of them, the user's values first, for workers that do not inherit this process's environment."""
+    return {name: os.environ.get(name, value) for name, value in TORCH.items()}
+
+
 @contextmanager
 def variables(values: Mapping[str, str]) -> Iterator[None]:
     before = {name: os.environ[name] for name in values if name in os.environ}

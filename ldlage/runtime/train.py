@@ -17,6 +17,7 @@ import torch
 import torch.distributed as dist
 from ray.train.torch import get_device
 from ray.train.v2.api.config import FailureConfig, RunConfig, ScalingConfig
+from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 from ray.train.v2.torch.torch_trainer import TorchTrainer
 
 from ldlage import console
@@ -61,8 +62,10 @@ def fit(
     training, validation = rows["train"].filter(READ_COLUMNS), rows["validation"][LOCATION]
     worker = TrainWorker(spec, data, training, validation, bundle["CPU"], max_bytes, capacity.paths, queue)
     tracking = {"RAY_TRAIN_ENABLE_STATE_TRACKING": "1"} if compat.has_dashboard() else {}  # for its Train page
+    # TorchTrainer sets up devices and a process group. Without either, its controller would import torch for nothing.
+    kind = TorchTrainer if capacity.on_gpu or settings.workers > 1 else DataParallelTrainer
     with cluster.run_storage(folder) as where, environment.variables(tracking):
-        trainer = TorchTrainer(
+        trainer = kind(
             lambda: worker.run(),
             train_loop_config=spec.settings.flat(("model", "loss", "train")),
             scaling_config=ScalingConfig(
@@ -71,12 +74,17 @@ def fit(
                 resources_per_worker={"CPU": bundle["CPU"]},
                 elastic_resize_monitor_interval_s=RESIZE_SECONDS,
             ),
-            run_config=RunConfig(**where, failure_config=FailureConfig(max_failures=MAX_FAILURES)),
+            run_config=RunConfig(
+                **where,
+                failure_config=FailureConfig(max_failures=MAX_FAILURES),
+                worker_runtime_env={"env_vars": environment.torch_variables()},
+            ),
         )
-        compat.drop_idle_cleaner(trainer)
+        compat.drop_idle_actors(trainer)
         compat.cancel_last_request(trainer, folder)
+        counted = compat.recount_nodes()
         if fewest < settings.workers:
-            compat.recount_nodes()
+            ray.get(counted)
 
         def wait_for_nodes() -> None:
             """Waits within a limit after too many nodes are lost. Train itself would wait for ever, in silence."""
@@ -154,7 +162,7 @@ class TrainWorker:
 
 
 def _fit_and_relay(
-    trainer: TorchTrainer, queue: Any, when_idle: Callable[[], None]
+    trainer: DataParallelTrainer, queue: Any, when_idle: Callable[[], None]
 ) -> Generator[list[Event], None, None]:
     """Runs `trainer.fit` on a thread, since in the main one it would make Ctrl-C a successful exit."""
     fitting: Future[object] = Future()

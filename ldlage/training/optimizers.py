@@ -2,9 +2,11 @@
 
 import functools
 from collections import defaultdict
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.optim.adamw import adamw  # the class imports torch's compiler, which takes over a second
 
 from ldlage.config import TrainConfig
 from ldlage.models.backbones import rate_scales
@@ -12,6 +14,8 @@ from ldlage.models.backbones import rate_scales
 WARM_UP = 0.1  # share of a one-cycle run in which the rate rises
 MUON_RATE = 7.0  # times the learning rate: an orthogonal update has far smaller entries than one of Adam's
 NEWTON_SCHULZ_STEPS = 4
+ADAM: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "amsgrad": False, "maximize": False, "fused": True}
+ADAM_STATE = ("exp_avg", "exp_avg_sq", "step")
 
 
 class Optimizer:
@@ -20,16 +24,16 @@ class Optimizer:
         weights = dict(network.named_parameters())
         hidden = [name for name, weight in weights.items() if weight.ndim == 4][1:]
         self._muon = {name: weights.pop(name) for name in hidden} if settings.optimizer == "muon" else {}
-        self._momentum = {name: torch.zeros_like(weight) for name, weight in self._muon.items()}
-        self._adam_weights = weights
         self._scales = defaultdict(lambda: 1.0, rate_scales(network, settings.layer_decay))
         device = next(network.parameters()).device
         self._rates = {self._scales[weight]: torch.zeros((), device=device) for weight in network.parameters()}
-        alike = defaultdict(list)
-        for weight in weights.values():
-            alike[self._scales[weight], settings.weight_decay if weight.ndim > 1 else 0.0].append(weight)
-        groups = [{"params": some, "lr": self._rates[scale], "weight_decay": d} for (scale, d), some in alike.items()]
-        self._adam = torch.optim.AdamW(groups, fused=True, capturable=device.type == "cuda")
+        self._state = {f"{name}/momentum": torch.zeros_like(weight) for name, weight in self._muon.items()}
+        self._adam: dict[tuple[float, float], dict[str, nn.Parameter]] = defaultdict(dict)  # by scale and decay
+        for name, weight in weights.items():
+            self._adam[self._scales[weight], settings.weight_decay if weight.ndim > 1 else 0.0][name] = weight
+            # Fused Adam walks a weight and its moments in memory order, so they must share a layout.
+            self._state |= {f"{name}/{key}": torch.zeros_like(weight) for key in ("exp_avg", "exp_avg_sq")}
+            self._state[f"{name}/step"] = torch.zeros((), dtype=torch.float32, device=device)
 
     def rate(self, step: int) -> float:
         """Returns the learning rate at a step. One cycle rises in a line, and falls in a line to 0."""
@@ -45,29 +49,26 @@ class Optimizer:
     @torch.no_grad()
     def update(self) -> None:
         """Takes one step. All that differs between steps is in tensors, so a CUDA graph can replay this."""
-        self._adam.step()
+        for (scale, decay), weights in self._adam.items():
+            used = {name: weight for name, weight in weights.items() if weight.grad is not None}
+            first, second, steps = ([self._state[f"{name}/{key}"] for name in used] for key in ADAM_STATE)
+            grads = [weight.grad for weight in used.values() if weight.grad is not None]
+            adamw([*used.values()], grads, first, second, [], steps, lr=self._rates[scale], weight_decay=decay, **ADAM)
         for name, weight in self._muon.items():
             if weight.grad is None:  # frozen, or unused
                 continue
             rate = MUON_RATE * self._rates[self._scales[weight]]
-            nesterov = weight.grad.lerp(self._momentum[name].lerp_(weight.grad, 0.1), 0.9).permute(0, 2, 3, 1)
+            nesterov = weight.grad.lerp(self._state[f"{name}/momentum"].lerp_(weight.grad, 0.1), 0.9).permute(0, 2, 3, 1)
             direction = orthogonalise(nesterov.flatten(1)).view(nesterov.shape).permute(0, 3, 1, 2)
             weight.mul_(1 - rate * self._settings.weight_decay).addcmul_(direction, rate, value=-1)
 
     def state_dict(self) -> dict[str, Tensor]:
-        adam = self._adam.state
-        state = {f"{name}/{key}": value for name, w in self._adam_weights.items() for key, value in adam[w].items()}
-        return state | {f"{name}/momentum": value for name, value in self._momentum.items()}
+        return self._state
 
     def load_state_dict(self, state: dict[str, Tensor]) -> None:
-        for name, weight in self._adam_weights.items():
-            if f"{name}/step" not in state:  # Adam makes its state at the first update
-                continue
-            # Fused Adam walks a weight and its moments in memory order, so they must share a layout.
-            moments = {key: torch.empty_like(weight).copy_(state[f"{name}/{key}"]) for key in ("exp_avg", "exp_avg_sq")}
-            self._adam.state[weight] = moments | {"step": state[f"{name}/step"].to(weight.device, copy=True)}
-        for name, momentum in self._momentum.items():
-            momentum.copy_(state[f"{name}/momentum"])
+        """Takes what there is: a checkpoint need not hold anything for a weight that never had a gradient."""
+        for key, tensor in state.items():
+            self._state[key].copy_(tensor)
 
 
 def orthogonalise(matrix: Tensor) -> Tensor:

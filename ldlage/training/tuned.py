@@ -120,7 +120,7 @@ def update_for(step: Step, update: Callable[[], None], log: Callable[[str], None
 class _GraphedUpdate:
     """The optimiser's update as a second graph, since ranks sum their gradients between the two.
 
-    The first update runs eagerly, to make Adam's state.
+    The first update runs eagerly, since a capture cannot load kernels.
     """
 
     def __init__(self, update: Callable[[], None], log: Callable[[str], None]) -> None:

@@ -25,7 +25,8 @@ def test_ray_still_looks_up_the_names_that_are_replaced():
     assert "ray_constants.ENABLE_RAY_CLUSTER" in inspect.getsource(services)
     assert "self.start_api_server(" in inspect.getsource(node.Node)
     assert "parameter.RayParams(" in inspect.getsource(worker.init)
-    assert "dashboard_agent_listen_port" in inspect.getsource(parameter)
+    options = inspect.signature(parameter.RayParams).parameters
+    assert {"dashboard_agent_listen_port", "no_monitor", "include_log_monitor"} <= options.keys()
     assert "print_to_stdstream(" in inspect.getsource(worker.listen_error_messages)
 
 
@@ -45,12 +46,13 @@ def test_a_private_ray_has_no_dashboard_and_no_autoscaler_but_lists_waiting_grou
         remove_placement_group(group)
 
 
-def test_trains_cleaner_and_its_request_for_resources(tmp_path):
+def test_trains_idle_actors_and_its_request_for_resources(tmp_path):
     first, second = (TorchTrainer(print, run_config=RunConfig(storage_path=str(tmp_path))) for _ in range(2))
     usual = [type(each).__name__ for each in first._create_default_callbacks()]
-    compat.drop_idle_cleaner(first)
+    compat.drop_idle_actors(first)
     assert set(usual) - {type(each).__name__ for each in first._create_default_callbacks()} == {
-        "PlacementGroupCleanerCallback"
+        "DatasetsCallback",
+        "PlacementGroupCleanerCallback",
     }
     assert "self._create_default_callbacks()" in inspect.getsource(TorchTrainer.fit)
     assert 'f"train-{' in inspect.getsource(scaling_policy)
