@@ -10,7 +10,7 @@ from ldlage.errors import UserError
 from ldlage.inference.card import SYNTHETIC_WARNING
 from ldlage.io import storage
 from ldlage.io.recipes import Recipes, load_settings
-from ldlage.runtime import cluster, resources
+from ldlage.runtime import cluster, ingress, resources
 from ldlage.runtime.deploy import HOST, PORT, deploy, until_stopped
 from ldlage.runtime.serve import working_model
 from ldlage.serving import access
@@ -43,7 +43,11 @@ def serve(
         _require_free(host or HOST, port or PORT)
 
     demand = resources.Demand(settings.device, settings.min_replicas, settings.wait_seconds, "serve.min_replicas")
-    with cluster.session(address, reads=[loaded.url]) as paths, until_stopped() if private else nullcontext():
+    with (
+        ingress.local_haproxy(host or HOST) if private else nullcontext(),
+        cluster.session(address, reads=[loaded.url], serves=True) as paths,
+        until_stopped() if private else nullcontext(),
+    ):
         capacity = resources.request(demand, paths)
         url = deploy(loaded, settings, capacity, host, port, key_digest)
         if loaded.card.synthetic:

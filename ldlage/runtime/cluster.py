@@ -38,13 +38,15 @@ def is_private(address: str | None) -> bool:
 
 
 @contextmanager
-def session(address: str | None = None, reads: Sequence[str] = (), writes: Sequence[str] = ()) -> Iterator[SharedPaths]:
+def session(
+    address: str | None = None, reads: Sequence[str] = (), writes: Sequence[str] = (), serves: bool = False
+) -> Iterator[SharedPaths]:
     """Provides Ray to a command whose workers use these URLs. A caller's own connection is used, and left open."""
     with ExitStack() as stack:
         if not ray.is_initialized():
             stack.callback(ray.shutdown)
             log = stack.enter_context(_output_to_log())
-            _connect(address, stack)
+            _connect(address, stack, serves)
             logging.getLogger("ray").addHandler(log)  # again: connecting takes it off
         stack.enter_context(unwrapping_errors())
         yield stack.enter_context(shared_paths(reads, writes))
@@ -61,15 +63,17 @@ def unwrapping_errors() -> Iterator[None]:
         raise
 
 
-def _connect(address: str | None, stack: ExitStack) -> None:
+def _connect(address: str | None, stack: ExitStack, serves: bool) -> None:
+    runtime_env = None
     if is_private(address):
+        runtime_env = {"worker_process_setup_hook": "ldlage.runtime.compat.keep_serve_on_loopback"} if serves else None
         address, variables = "local", PRIVATE_VARIABLES | environment.for_torch() | token_variables()
         if len(os.fsencode(os.environ.get("RAY_TMPDIR") or tempfile.gettempdir())) > MAX_TEMP_PATH:
             variables["RAY_TMPDIR"] = "/tmp"
         stack.enter_context(environment.variables(variables))
         stack.enter_context(compat.private_startup())
     try:
-        ray.init(address, log_to_driver=False, configure_logging=False)
+        ray.init(address, log_to_driver=False, configure_logging=False, runtime_env=runtime_env)
     except (ConnectionError, AuthenticationError, ValueError) as error:
         raise UserError(f"Cannot join Ray at {address or os.environ.get('RAY_ADDRESS')}: {error}") from error
     context = ray.data.DataContext.get_current()

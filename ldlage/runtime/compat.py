@@ -163,8 +163,18 @@ def serve_address() -> tuple[str, int] | None:
     return (client.http_config.host or "0.0.0.0", client.http_config.port) if client else None
 
 
+def keep_serve_on_loopback() -> None:
+    """A hook for each worker. Whatever Serve's host, a replica's gRPC and HAProxy's metrics take every interface."""
+    from ray._common import tls_utils
+    from ray._private.authentication import http_token_authentication as http
+
+    add_port = tls_utils.add_port_to_grpc_server
+    tls_utils.add_port_to_grpc_server = lambda server, address: add_port(server, address.replace("[::]", "127.0.0.1"))
+    http.start_metrics_wsgi_server = functools.partial(http.start_metrics_wsgi_server, addr="127.0.0.1")
+
+
 def serve_uses_haproxy() -> bool:
-    """Whether replicas listen on every interface, whatever Serve's options say."""
+    """Whether replicas have ports of their own, which on a cluster are open to other nodes."""
     from ray.serve._private import constants
 
     return constants.RAY_SERVE_ENABLE_HA_PROXY

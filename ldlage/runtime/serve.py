@@ -1,5 +1,6 @@
 """The Ray Serve application. `ldlage serve` deploys it, and a RayService imports `ldlage.runtime.serve:build`."""
 
+import os
 import pickle
 import time
 import uuid
@@ -15,7 +16,7 @@ from ldlage.errors import UserError
 from ldlage.inference import store
 from ldlage.inference.predictor import Model, load
 from ldlage.models.user_code import Source, UserCode
-from ldlage.runtime import compat
+from ldlage.runtime import compat, ingress
 from ldlage.serving import access, admission, api
 from ldlage.serving.metrics import Metrics
 
@@ -83,8 +84,8 @@ def working_model(url: str, device: str, code: Source = None, model_id: str | No
 
 def reachable_host() -> str:
     """The address on which others can reach a replica."""
-    address = compat.serve_address()
-    return address[0] if address and not compat.serve_uses_haproxy() else "0.0.0.0"
+    address, exposed = compat.serve_address(), compat.serve_uses_haproxy() and ingress.ON_LOOPBACK not in os.environ
+    return address[0] if address and not exposed else "0.0.0.0"
 
 
 @serve.ingress()

@@ -59,6 +59,34 @@ def altered(run, folder, change):
     return folder
 
 
+def listening(process):
+    family = psutil.Process(process.pid).children(recursive=True)
+    return [link.laddr for each in family for link in each.net_connections("tcp") if link.status == "LISTEN"]
+
+
+def test_haproxy_takes_the_requests_and_every_port_is_on_loopback_even_after_an_update(server, run, tmp_path):
+    newer = altered(run, tmp_path / "newer", lambda bias: bias.add_(1))
+    for model in (newer, run):
+        assert {each.ip.removeprefix("::ffff:") for each in listening(server.process)} == {"127.0.0.1"}
+        cli("serve", model, "--address", server.address)
+    haproxies = [each for each in psutil.Process(server.process.pid).children(True) if each.name() == "haproxy"]
+    assert server.port in {link.laddr.port for each in haproxies for link in each.net_connections("tcp")}
+
+
+def test_a_second_server_runs_beside_the_first_and_leaves_nothing_when_killed(server, run):
+    (port,) = free_ports(1)
+    with start("serve", run, "--port", port) as command:
+        try:
+            assert any(line.startswith("Serving") for line in command.stderr)
+            for url in (server.url, f"http://127.0.0.1:{port}"):
+                assert httpx.post(f"{url}/v1/predict", content=encoded(a_gei())).json()["predictions"][0]["age"] > 0
+            assert not {*listening(command)} & {*listening(server.process)}
+        finally:
+            family = psutil.Process(command.pid).children(recursive=True)
+            command.kill()
+    assert psutil.wait_procs(family, timeout=120)[1] == []
+
+
 def test_fuzzing_finds_no_server_error(server, tmp_path):
     checks = "not_a_server_error,status_code_conformance,response_schema_conformance"
     command = [Path(sys.executable).with_name("schemathesis"), "run", f"{server.url}/openapi.json", "--checks", checks]
