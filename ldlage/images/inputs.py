@@ -15,6 +15,7 @@ from ldlage.errors import BadInput, UserError
 from ldlage.images import arrays, formats, frames, video
 from ldlage.images.items import Decoded, Item
 from ldlage.images.pixels import Kind, Preprocessing
+from ldlage.images.read_ahead import read_ahead
 from ldlage.io import filesystems, storage
 
 IMAGE_SUFFIXES = formats.SUFFIXES | {".npy"}
@@ -43,7 +44,7 @@ def decode(items: Sequence[Item], to: Preprocessing, cores: int = 1) -> Iterator
         # Walks gain nothing, and a caller's PIL image may be given twice, with one file behind it.
         threads = cores if slow and all(isinstance(item.content, str | bytes) for item in items) else 1
     if threads == 1:
-        yield from map(one, items)
+        yield from map(one, read_ahead(items))
         return
     with ThreadPoolExecutor(threads) as pool:
         yield from pool.map(one, items)

@@ -78,7 +78,8 @@ def pooled(maps: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
 
 def in_batches(pixels: Tensor, device: torch.device) -> Sequence[Tensor]:
     budget = 2**19 if device.type == "cpu" else 2**23  # pixels in a batch: on a CPU, activations stay in its cache
-    return pixels.split(max(1, budget // (pixels.shape[1] * pixels.shape[2])))
+    most = max(1, budget // (pixels.shape[1] * pixels.shape[2]))
+    return pixels.tensor_split(max(1, -(-len(pixels) // most)))
 
 
 def _batches(network: nn.Module, pixels: Tensor, fp16: bool) -> Iterator[tuple[Tensor, list[Tensor]]]:

@@ -16,6 +16,7 @@ import ray
 from ray._private import node, parameter, ray_constants, worker
 from ray.autoscaler.v2.utils import is_autoscaler_v2
 from ray.core.generated.autoscaler_pb2 import GetClusterStatusReply  # type: ignore[attr-defined]
+from ray.data._internal.execution import streaming_executor_state
 from ray.data._internal.logging import SessionFileHandler
 from ray.experimental import internal_kv
 
@@ -69,6 +70,13 @@ def without_native_stderr() -> Iterator[None]:
             yield
         finally:
             os.dup2(saved.fileno(), 2)
+
+
+@contextmanager
+def prompt_scheduling() -> Iterator[None]:
+    """Makes Ray Data look for ended tasks more often than ten times a second, which idles a CPU for a fifth of ours."""
+    with _replaced(streaming_executor_state, "WAIT_FOR_TASK_COMPLETION_TIMEOUT_S", 0.02):
+        yield
 
 
 # The cluster's key-value store outlives a driver. The public way, a detached actor, would cost a process.

@@ -23,8 +23,9 @@ def mapping(
     if here:
         yield map
         return
-    from ldlage.runtime import cluster, data, resources
+    from ldlage.runtime import cluster, compat, data, resources
 
     with cluster.session(address, reads, writes) as paths:
         resources.request(resources.Demand("cpu"), paths).wait_until_free([{"CPU": 1}])
-        yield lambda function, tables: data.map_tasks(paths.guarded(function), tables)
+        with compat.prompt_scheduling():
+            yield lambda function, tables: data.map_tasks(paths.guarded(function), tables)

@@ -9,6 +9,7 @@ import os
 
 import pytest
 from ray._private import node, parameter, services, worker
+from ray.data._internal.execution import streaming_executor_state
 from ray.train import RunConfig
 from ray.train.torch import TorchTrainer
 from ray.train.v2._internal.execution.scaling_policy import scaling_policy
@@ -27,6 +28,7 @@ def test_ray_still_looks_up_the_names_that_are_replaced():
     assert "parameter.RayParams(" in inspect.getsource(worker.init)
     options = inspect.signature(parameter.RayParams).parameters
     assert {"dashboard_agent_listen_port", "no_monitor", "include_log_monitor"} <= options.keys()
+    assert "timeout=WAIT_FOR_TASK_COMPLETION_TIMEOUT_S" in inspect.getsource(streaming_executor_state)
     assert "print_to_stdstream(" in inspect.getsource(worker.listen_error_messages)
 
 
