@@ -1,8 +1,8 @@
 """Whether the fast paths train as well as the plain ones: test MAE on synthetic walkers, over three seeds each.
 
-A path passes, with a ratio of 1 or more, if its mean is within the plain path's range of that path's mean. On a GPU it
-compares the tuned step with the plain one. Without one, it compares streamed with resident images, and the paper's
-recipe with stock PyTorch, on small images and for fewer epochs.
+A path passes, with a ratio of 1 or more, if its mean is within the plain path's range of that path's mean. It
+compares the tuned step with the plain one. Without a GPU, the paper's recipe meets stock PyTorch instead, streamed images
+meet resident ones, and all train on small images for fewer epochs.
 """
 
 import statistics
@@ -83,17 +83,17 @@ def in_stock_pytorch(scratch: Path, seed: int) -> torch.nn.Module:
 def main() -> None:
     scratch = results.parser(__doc__).parse_args().scratch
     paper, test = partial(ours, recipe="paper"), sides(scratch)[2]
-    on_gpu = {
+    comparisons = {
         "Tuned step, default": (ours, partial(ours, tuned=False)),
-        "Tuned step, paper": (paper, partial(paper, tuned=False)),
-    }
-    on_cpu = {"Streaming": (partial(ours, streamed=True), ours), "The paper's recipe": (paper, in_stock_pytorch)}
+        "Tuned step, paper": (paper, partial(paper, tuned=False) if GPU else in_stock_pytorch),
+    } | ({} if GPU else {"Streaming": (partial(ours, streamed=True), ours)})
 
+    @cache
     def maes(train: Callable[[Path, int], torch.nn.Module]) -> list[float]:
         found = (forward.logits(train(scratch, seed), [test.pixels]) for seed in range(3))
         return [mae_loss(point_estimate(logits), test.ages).item() for logits in found]
 
-    for name, paths in (on_gpu if GPU else on_cpu).items():
+    for name, paths in comparisons.items():
         fast, plain = map(maes, paths)
         ratio = (statistics.mean(plain) + max(plain) - min(plain)) / statistics.mean(fast)
         detail = "Synthetic MAE {:.2f}, {:.2f} and {:.2f}, against {:.2f}, {:.2f} and {:.2f}".format(*fast, *plain)

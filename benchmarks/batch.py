@@ -44,7 +44,7 @@ def main() -> None:
     with cluster.session():
         ours = options.images / results.seconds(lambda: ldlage.predict(model, folder))
         theirs = options.images / results.seconds(lambda: stock(str(model), str(folder)))
-    results.report("Batch predict", ours / theirs, 2, f"{ours:,.0f} images/s against {theirs:,.0f}")
+    results.report("Batch predict", ours / theirs, 4, f"{ours:,.0f} images/s against {theirs:,.0f}")
 
 
 if __name__ == "__main__":

@@ -13,8 +13,10 @@ from pathlib import Path
 import results
 import torch
 
-COMPARISONS = ["startup", "prepare", "split", "tune", "compare", "serve", "batch", "video", "step", "accuracy"]
-ON_A_GPU = ["train", "tune --paper"]
+COMPARISONS = [
+    "startup", "prepare", "split", "tune", "tune --long", "serve", "batch", "step", "accuracy", "video", "compare",
+]  # fmt: skip
+ON_A_GPU = ["train", "tune --paper", "streams"]
 
 
 def main() -> None:

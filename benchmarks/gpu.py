@@ -22,6 +22,7 @@ STAGES = {
     "accuracy": [HERE / "accuracy.py"],
     "train": [HERE / "train.py", "--epochs", "10"],
     "tune": [HERE / "tune.py", "--paper", "--epochs", "2"],
+    "streams": [HERE / "streams.py"],
     **({"utkface": [HERE / "train.py", "--utkface", os.environ["UTKFACE"]]} if "UTKFACE" in os.environ else {}),
 }
 

@@ -67,7 +67,7 @@ def main() -> None:
             rates.append(options.images / seconds)
             print(f"{name}: {seconds:.1f} s, {rates[-1]:,.0f} images/s, peak memory {peak / 2**20:,.0f} MB", flush=True)
     if len(rates) == 2:
-        results.report("prepare", rates[0] / rates[1], 3, "{:,.0f} images/s against {:,.0f}".format(*rates))
+        results.report("prepare", rates[0] / rates[1], 5, "{:,.0f} images/s against {:,.0f}".format(*rates))
 
 
 if __name__ == "__main__":

@@ -1,7 +1,6 @@
 """`ldlage serve` against a plain Ray Serve deployment of the same weights: eager, one image a request.
 
-Each server runs by itself, beside the client, and the plain one has default settings. The cluster configuration is
-that of cluster/rayservice.yaml: it opens ports on every interface, so run this on a private network.
+Each server runs by itself, beside the client, and the plain one has default settings.
 """
 
 import argparse
@@ -24,7 +23,6 @@ from geis import a_model, write_geis
 
 PORT, CLIENTS, BATCH, SECONDS = 8765, 32, 64, 8
 KEY = secrets.token_hex(16)
-CLUSTER = {"RAY_SERVE_THROUGHPUT_OPTIMIZED": "1", "RAY_SERVE_ENABLE_HA_PROXY": "1"}
 
 
 def plain(model: str) -> None:
@@ -54,8 +52,8 @@ def plain(model: str) -> None:
 
 
 @contextlib.contextmanager
-def server(*command: object, **env: str) -> Iterator[None]:
-    env = os.environ | env | {"LDLAGE_API_KEY": KEY}
+def server(*command: object) -> Iterator[None]:
+    env = os.environ | {"LDLAGE_API_KEY": KEY}
     with subprocess.Popen([*map(str, command)], env=env, stderr=subprocess.PIPE, text=True) as process:
         try:
             assert any(line.startswith("Serving") for line in process.stderr), "the server did not start"
@@ -111,13 +109,11 @@ def main(options: argparse.Namespace) -> None:
     with server(sys.executable, Path(__file__), "--plain", model):
         base, theirs = max(measure("Plain", singles, clients) for clients in (1, 2, 4, CLIENTS))  # it is best with few
     with server(*ours):
-        measure("Default", singles, CLIENTS)
-        rate, words = measure(f"Default, {BATCH} a request", forms, 4, BATCH)
-        results.report("Serving batched requests", rate / base, 8, f"{words}; against {theirs}")
-    with server(*ours, **CLUSTER):
-        measure("Cluster", singles, 1)
-        rate, words = measure("Cluster", singles, CLIENTS)
-        results.report("Serving single images, cluster configuration", rate / base, 3, f"{words}; against {theirs}")
+        measure("ldlage", singles, 1)
+        rate, words = measure("ldlage", singles, CLIENTS)
+        results.report("Serving single images", rate / base, 2.5, f"{words}; against {theirs}")
+        rate, words = measure(f"ldlage, {BATCH} a request", forms, 4, BATCH)
+        results.report("Serving batched requests", rate / base, 14, f"{words}; against {theirs}")
 
 
 if __name__ == "__main__":

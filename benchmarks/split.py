@@ -46,7 +46,7 @@ def main() -> None:
         began = time.perf_counter()
         best_seeds(pool, range(5000), keep=5)
         ours, plain = 5000 / (time.perf_counter() - began), plain_seeds_per_second(table, 200)
-        results.report("Split search", ours / plain, 20, f"{ours:,.0f} seeds/s against {plain:.0f}")
+        results.report("Split search", ours / plain, 50, f"{ours:,.0f} seeds/s against {plain:.0f}")
 
         began = time.perf_counter()
         subprocess.run([sys.executable, "-m", "ldlage", "split", path, f"{scratch}/out"], check=True)

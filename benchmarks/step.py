@@ -1,7 +1,7 @@
 """Training steps and inference, with the images on the device, against eager and stock compiled PyTorch.
 
 Each is timed in a process of its own, and ldlage's has the variables that its commands set. The targets are for an
-H100. Without a GPU, ldlage's steps are eager too.
+H100, or else for 2 cores.
 """
 
 import multiprocessing
@@ -87,21 +87,21 @@ def _milliseconds(build: Build) -> float:
             torch.cuda.synchronize()
 
     run(max(1, REPEATS // 10))
-    return 1000 * results.seconds(lambda: run(REPEATS)) / REPEATS
+    repeats = max(REPEATS, min(1000, int(3 / results.seconds(lambda: run(1)))))
+    return 1000 * results.seconds(lambda: run(repeats)) / repeats
 
 
 def main() -> None:
     results.parser(__doc__).parse_args()
+    default, plain = partial(our_step, recipe=None), partial(our_step, recipe=None, tuned=False)
     comparisons = [
-        ("GEINet step, against eager", 4.5, our_step, stock_step),
-        (f"GEINet inference on {IMAGES} images, against eager", 3, our_inference, stock_inference),
-    ] + GPU * [
-        ("GEINet step, against bf16 with torch.compile", 3, our_step, partial(stock_step, compiled=True)),
-        ("Default step, against eager", 3, partial(our_step, recipe=None), partial(our_step, recipe=None, tuned=False)),
-    ]
+        ("GEINet step, against eager", 6 if GPU else 2.5, our_step, stock_step),
+        (f"GEINet inference on {IMAGES} images, against eager", 3 if GPU else 2, our_inference, stock_inference),
+        ("Default step, against eager", 5 if GPU else 2, default, plain),
+    ] + GPU * [("GEINet step, against bf16 with torch.compile", 3, our_step, partial(stock_step, compiled=True))]
     for name, target, ours, theirs in comparisons:
         mine, other = milliseconds(ours, environment.for_torch()), milliseconds(theirs)
-        results.report(name, other / mine, target if GPU else 2, f"{mine:.2f} ms against {other:.2f} ms")
+        results.report(name, other / mine, target, f"{mine:.2f} ms against {other:.2f} ms")
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ from geis import prepared
 import ldlage
 
 PAPER_MAE = 5.94  # the best of the paper recipe's runs on these images, trained on 60% of them
-EPOCHS_TO_MATCH = 12
+EPOCHS_TO_MATCH = 6
 
 
 def whole_run(scratch: Path, images: int, epochs: int) -> None:
@@ -32,7 +32,7 @@ def whole_run(scratch: Path, images: int, epochs: int) -> None:
     with tempfile.TemporaryDirectory() as out:
         words = "train", data.url, f"{out}/ours", "--config", "paper", f"train.epochs={epochs}"
         mine, other = results.seconds(lambda: results.ldlage(*words)), results.seconds(theirs)
-    results.report("The paper's whole run", other / mine, 3, f"{mine:.0f} s against {other:.0f} s")
+    results.report("The paper's whole run", other / mine, 5, f"{mine:.0f} s against {other:.0f} s")
 
 
 def time_to_match(utkface: Path) -> None:
@@ -48,7 +48,7 @@ def time_to_match(utkface: Path) -> None:
     assert mae <= PAPER_MAE, f"{EPOCHS_TO_MATCH} epochs reach only {mae:.2f}"
     other = 100 * (images // 128) * step.milliseconds(step.stock_step) / 1000
     detail = f"MAE {mae:.2f} in {mine:.0f} s, with start-up and testing, against {other:,.0f} s of steps"
-    results.report("Time to the paper recipe's MAE on UTKFace", other / mine, 10 if step.GPU else 100, detail)
+    results.report("Time to the paper recipe's MAE on UTKFace", other / mine, 10 if step.GPU else 300, detail)
 
 
 if __name__ == "__main__":

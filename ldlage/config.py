@@ -138,6 +138,9 @@ class TuneConfig(Section):
     seed: int = Field(0, ge=0, lt=2**31, description="Chooses the combinations")
     parallel: int | None = Field(None, ge=1, description="Trials at once; as many as fit")
     per_gpu: int | None = Field(None, ge=1, le=100, description="Trials on a GPU; 4 of `compact`, else 1")
+    streams: int | None = Field(
+        None, ge=1, le=16, description="Trials in one process on each GPU, a CUDA stream each; replaces `per_gpu`"
+    )
 
 
 class ServeConfig(Section):

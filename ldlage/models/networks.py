@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any, TypeGuard
 
@@ -15,6 +16,8 @@ from ldlage.models import backbones, user_code
 from ldlage.models.user_network import UserNetwork
 
 Shape = tuple[int, int, int]  # height, width, channels
+
+_seeding = threading.RLock()  # threads share the generator that draws the first weights
 
 
 class GEINet(nn.Module):
@@ -174,7 +177,7 @@ def check(name: str) -> None:
 
 def build(name: str, shape: Shape, bins: int, seed: int = 0, pretrained: bool = False) -> nn.Module:
     check(name)
-    with torch.random.fork_rng(devices=[]):
+    with _seeding, torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         if user_code.is_own(name):
             return UserNetwork(name, shape, bins)

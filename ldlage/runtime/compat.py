@@ -34,9 +34,7 @@ def _replaced(owner: object, name: str, value: object) -> Iterator[None]:
 @contextmanager
 def private_startup() -> Iterator[None]:
     """Makes `ray.init` start a Ray that listens on loopback, contacts nobody, and takes no fixed port."""
-    lean = functools.partial(
-        parameter.RayParams, dashboard_agent_listen_port=0, no_monitor=True, include_log_monitor=False
-    )
+    lean: dict[str, Any] = {"dashboard_agent_listen_port": 0, "no_monitor": True, "include_log_monitor": False}
     with (
         # Ray reads the variable behind this when it is imported, which the caller may have done already.
         _replaced(ray_constants, "ENABLE_RAY_CLUSTER", False),
@@ -44,7 +42,7 @@ def private_startup() -> Iterator[None]:
         _replaced(node.Node, "start_api_server", lambda *args, **options: None),
         # With the agent on its fixed port, a cluster that starts on this machine meanwhile could run no job.
         # The two monitors serve an autoscaler and a driver that shows workers' logs, and take a second to stop.
-        _replaced(parameter, "RayParams", lean),
+        _replaced(parameter, "RayParams", functools.partial(parameter.RayParams, **lean)),
     ):
         yield
 

@@ -63,7 +63,7 @@ def fit(
     worker = TrainWorker(spec, data, training, validation, bundle["CPU"], max_bytes, capacity.paths, queue)
     tracking = {"RAY_TRAIN_ENABLE_STATE_TRACKING": "1"} if compat.has_dashboard() else {}  # for its Train page
     # TorchTrainer sets up devices and a process group. Without either, its controller would import torch for nothing.
-    kind = TorchTrainer if capacity.on_gpu or settings.workers > 1 else DataParallelTrainer
+    kind: Any = TorchTrainer if capacity.on_gpu or settings.workers > 1 else DataParallelTrainer
     with cluster.run_storage(folder) as where, environment.variables(tracking):
         trainer = kind(
             lambda: worker.run(),

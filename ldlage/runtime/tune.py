@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import time
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -16,11 +17,13 @@ from ldlage.config import Settings
 from ldlage.data.dataset import Dataset
 from ldlage.errors import UserError, first_line
 from ldlage.inference.posthoc import Roles
-from ldlage.runtime import cluster, tracking
+from ldlage.models import backbones, user_code
+from ldlage.runtime import cluster, streams, tracking
 from ldlage.runtime.paths import SharedPaths
 from ldlage.runtime.resources import Bundle, Capacity
 from ldlage.training.dataloader import max_image_bytes
 from ldlage.training.trainer import NO_MEMORY, Diverged
+from ldlage.tuning.streams import LaneQueue
 from ldlage.tuning.tasks import Task, TaskList, TrialConfig, TrialContext, TrialQueue, TrialResult
 
 MAX_FAILURES = 2  # a trial whose actor was lost starts again from its last checkpoint
@@ -38,12 +41,17 @@ class TrialResources:
     nested: bool  # whether each trial trains through Ray Train
     max_parallel: int
     mlflow: str | None = None  # where the trials are logged
+    streams: int | None = None  # trials in the one process of each device
 
     @classmethod
     def of(cls, capacity: Capacity, variants: Sequence[Settings], trials: int, image_bytes: int) -> Self:
         train, search = variants[0].train, variants[0].tune
         nested = train.workers > 1 or image_bytes > max_image_bytes(train, capacity.memory_each(1))
         max_parallel, per_unit = min(trials, search.parallel or trials), 1
+        if search.streams:
+            _require_streams_suit(variants, nested)
+            lanes = min(max_parallel, search.streams * capacity.units)
+            return cls(capacity, {capacity.unit: 1}, 1, False, lanes, variants[0].report.mlflow, search.streams)
         if capacity.on_gpu and not nested:
             usual = COMPACT_PER_GPU if all(each.model.name == "compact" for each in variants) else 1
             per_unit = min(search.per_gpu or usual, -(-trials // capacity.units))
@@ -57,7 +65,7 @@ class TrialResources:
         return max(1, int(self.bundle.get("CPU", 1)))
 
     def fitting_now(self) -> int:
-        return min(self.max_parallel, max(1, self.capacity.room_for(self.bundle) // self.workers))
+        return min(self.max_parallel, max(1, self.capacity.room_for(self.bundle) // self.workers) * (self.streams or 1))
 
     def limit(self) -> int:
         """How many trials may have begun. Those that do not fit yet are the demand that brings up more nodes.
@@ -65,17 +73,29 @@ class TrialResources:
         Each is chosen without the results that come in while it waits, so once the cluster is full only one does.
         """
         fitting = self.fitting_now()
-        if not self.capacity.autoscales:
+        if self.streams or not self.capacity.autoscales:
             return fitting
         return fitting + (1 if self.capacity.is_saturated() else max(MIN_PENDING, fitting))
 
     def __str__(self) -> str:
+        if self.streams:
+            return f"{self.max_parallel} at once, up to {self.streams} in the one process of each {self.capacity.unit}"
         if self.nested:
             each = f"{console.plural(self.workers, 'Ray Train worker')} on {self.capacity.unit}s"
         else:
             each = f"{self.bundle['GPU']:g} of a GPU" if self.capacity.on_gpu else console.plural(self.threads, "CPU")
         more = ", and more as nodes come" if self.capacity.autoscales and self.fitting_now() < self.max_parallel else ""
         return f"{self.fitting_now()} at once{more}, each with {each}"
+
+
+def _require_streams_suit(variants: Sequence[Settings], nested: bool) -> None:
+    """Threads share torch's random numbers, so a network that draws them, as dropout does, would not repeat."""
+    names = [name for each in variants for name in (each.model.name, each.loss.name)]
+    if nested or any(user_code.is_own(name) or name.startswith(backbones.PREFIX) for name in names):
+        raise UserError(
+            "tune.streams is for ldlage's own networks and losses, with one worker and images that fit in memory. "
+            "Use tune.per_gpu."
+        )
 
 
 def run_trials(
@@ -96,11 +116,21 @@ def run_trials(
         context.fit_distributed = functools.partial(train.fit, capacity=capacity, trials=resources.fitting_now())
     else:
         context.preload()
-    shared = {"context": context, "make_task": make_task, "paths": capacity.paths, "threads": resources.threads}
-    # A nested trial's actor only waits, beside the driver. It takes a little memory, since it must take something.
-    bundle = {"memory": 2**20, "node:__internal_head__": 0.001} if nested else resources.bundle
-    actor = tune.with_resources(tune.with_parameters(TrialActor, **shared), tune.PlacementGroupFactory([bundle]))
-    del context, shared  # the images are in Ray's object store now
+    with ExitStack() as stack:
+        if resources.streams:
+            devices = -(-resources.max_parallel // resources.streams)
+            make_task = stack.enter_context(streams.in_lanes(make_task, context, capacity, devices))
+            queue, context = LaneQueue(queue), TrialContext(data, [], torch.device("cpu"))
+        shared = {"context": context, "make_task": make_task, "paths": capacity.paths, "threads": resources.threads}
+        # Such a trial's actor only waits, beside the driver. It takes a little memory, since it must take something.
+        waits = nested or resources.streams
+        bundle = {"memory": 2**20, "node:__internal_head__": 0.001} if waits else resources.bundle
+        actor = tune.with_resources(tune.with_parameters(TrialActor, **shared), tune.PlacementGroupFactory([bundle]))
+        del context, shared  # the images are in Ray's object store now
+        _tune(actor, queue, resources, folder)
+
+
+def _tune(actor: Any, queue: TrialQueue, resources: TrialResources, folder: str) -> None:
     searcher = _QueueSearcher(queue, resources.limit)
     logging = tracking.callbacks(resources.mlflow, folder)
     with logging as callbacks, cluster.run_storage(folder) as where, cluster.quiet_tune():

@@ -80,10 +80,12 @@ def _fill(order: np.ndarray, sizes: np.ndarray, images: int) -> int | None:
     fit = int(filled.searchsorted(images, side="right"))
     for undone in (0, 4, 32, 256):
         count, stop = max(0, fit - undone), min(len(sizes), fit + 32 + 4 * undone)
-        choices = list(range(count, stop))
+        choices: Sequence[int] = range(count, stop)
+        offered = sizes[count:stop]
         if undone > 4:  # the only size that fits may be a rare one
-            choices += sorted(stop + np.unique(sizes[stop:], return_index=True)[1])
-        picked = _subset_sum(sizes.take(choices).tolist(), images - (int(filled[count - 1]) if count else 0))
+            choices = [*choices, *np.sort(stop + np.unique(sizes[stop:], return_index=True)[1]).tolist()]
+            offered = sizes.take(choices)
+        picked = _subset_sum(offered.tolist(), images - (int(filled[count - 1]) if count else 0))
         if picked is not None:
             for to, at in enumerate(reversed(picked), start=count):
                 order[to], order[choices[at]] = order[choices[at]], order[to]

@@ -1,5 +1,6 @@
 """The subsetting paper's search: a random exact split for each seed, ranked by how alike S1's and S2's ages are."""
 
+import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,9 +10,9 @@ import numpy as np
 
 from ldlage.splits import quotas
 from ldlage.splits.quotas import S1, S2, Deal, R
-from ldlage.splits.similarity import Distance, distance
+from ldlage.splits.similarity import Distance, ad_exceeds, distance
 
-FIRST_LOOK = 0.4  # share of the images
+LOOKS = (0.15, 0.35, 0.6)  # shares of the images, after which a seed may be out of the running
 
 
 @dataclass(frozen=True)
@@ -52,20 +53,33 @@ class Pool:
             subsets[stratum.take(one)], subsets[stratum.take(two)] = S1, S2
         return subsets
 
-    def distance(self, subsets: np.ndarray, youngest: float = 1.0) -> Distance:
-        """Measures how far S1's ages are from S2's. Over only the `youngest` share of images, that is a lower bound."""
-        stop = self.ages.searchsorted(self.ages[round(youngest * (len(self.ages) - 1))], side="right")
-        of_images = subsets.take(self.subjects[:stop])
-        used = np.flatnonzero(of_images != R)
-        return distance(self.ages.take(used), of_images.take(used) == S1, (self.images_a_side,) * 2)
+    def distance(self, subsets: np.ndarray) -> Distance:
+        """Measures how far S1's ages are from S2's."""
+        return distance(*self._used(subsets, slice(None)))
+
+    def is_farther(self, subsets: np.ndarray, ad: float) -> bool:
+        """Whether the distance's AD is surely over this. The youngest images alone mostly settle it."""
+        pieces = (self._used(subsets, images) for images in self._pieces)
+        return ad_exceeds(ad + 1e-9, pieces, self.images_a_side, self.images_a_side)
+
+    @cached_property
+    def _pieces(self) -> list[slice]:
+        ends = [self.ages.searchsorted(self.ages[int(share * len(self.ages))], side="right") for share in LOOKS]
+        return [slice(*bounds) for bounds in itertools.pairwise([0, *ends, None])]
+
+    def _used(self, subsets: np.ndarray, images: slice) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the ages of those images that are in S1 or S2, and whether each is in S1."""
+        of_images = subsets.take(self.subjects[images])
+        used = (of_images != R).nonzero()[0]
+        return self.ages[images].take(used), of_images.take(used) == S1
 
 
 def best_seeds(pool: Pool, seeds: Iterable[int], keep: int) -> list[tuple[Distance, int]]:
-    """Ranks seeds by AD, then KS, then number. Most are out of the running after the youngest images alone."""
+    """Ranks seeds by AD, then KS, then number."""
     best: list[tuple[Distance, int]] = []
     for seed in seeds:
         subsets = pool.deal(seed)
-        if len(best) == keep and pool.distance(subsets, FIRST_LOOK).ad > best[-1][0].ad + 1e-9:
+        if len(best) == keep and pool.is_farther(subsets, best[-1][0].ad):
             continue
         best = sorted([*best, (pool.distance(subsets), seed)])[:keep]
     return best

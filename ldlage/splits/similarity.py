@@ -1,6 +1,7 @@
 """How alike two samples of ages are: Kolmogorov-Smirnov and Anderson-Darling, from one pass over the pooled ages."""
 
 import math
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -14,26 +15,51 @@ class Distance(NamedTuple):
     ks: float
 
 
-def distance(ages: np.ndarray, in_first: np.ndarray, sizes: tuple[int, int] | None = None) -> Distance:
-    """Takes the pooled ages in ascending order, and for each whether it is in the first sample.
-
-    Given the samples' `sizes` and only the ages up to some value, it gives lower bounds of both statistics.
-    """
-    n1, n2 = sizes or (int(in_first.sum()), int((~in_first).sum()))
-    total = n1 + n2
+def distance(ages: np.ndarray, in_first: np.ndarray) -> Distance:
+    """Takes the pooled ages in ascending order, and for each whether it is in the first sample."""
+    n1 = int(np.count_nonzero(in_first))
+    n2 = len(ages) - n1
     if not len(ages):
         return Distance(-math.inf, 0.0)
-    ends = np.flatnonzero(np.concatenate([[True], ages[1:] != ages[:-1], [True]]))
-    upto = ends.astype(float)  # 0, and then how many are at or below each distinct age
-    gap = total * np.concatenate([[0.0], in_first.cumsum(dtype=np.int32)]).take(ends) - n1 * upto  # n1 n2 (F1 - F2)
+    upto, gap = _steps(ages, in_first, n1, n2)
     ks = float(np.abs(gap).max() / (n1 * n2))
-    if ends[1] == total or total < 4:
+    if len(upto) == 2 or len(ages) < 4:
         return Distance(-1.0, ks)
-    # Scholz and Stephens (1987), Eq. 7 for two samples. `rank` and `gap` are twice their midrank values, which cancels.
-    tied, rank, gap = upto[1:] - upto[:-1], upto[1:] + upto[:-1], gap[1:] + gap[:-1]
+    return Distance((_ad_terms(upto, gap, n1, n2) - 1) / _ad_deviation(n1, n2), ks)
+
+
+def ad_exceeds(limit: float, pieces: Iterable[tuple[np.ndarray, np.ndarray]], n1: int, n2: int) -> bool:
+    """Whether AD is over a limit. It reads `distance`'s arguments in pieces that share no age, as far as needed."""
+    statistic, below = 0.0, (0, 0)
+    for ages, in_first in pieces:
+        if not len(ages):
+            continue
+        upto, gap = _steps(ages, in_first, n1, n2, below)
+        if n1 + n2 < 4 or upto[1] - upto[0] == n1 + n2:
+            break
+        statistic, below = statistic + _ad_terms(upto, gap, n1, n2), (upto[-1], gap[-1])
+        if statistic > 1 + limit * _ad_deviation(n1, n2):
+            return True
+    return False
+
+
+def _steps(
+    ages: np.ndarray, in_first: np.ndarray, n1: int, n2: int, below: tuple[float, float] = (0, 0)
+) -> tuple[np.ndarray, np.ndarray]:
+    """Gives how many ages are at or below each distinct one, and n1 n2 (F1 - F2) there. Both begin with `below`."""
+    is_end, firsts = np.ones(len(ages) + 1, bool), np.zeros(len(ages) + 1, np.int32)
+    np.not_equal(ages[1:], ages[:-1], out=is_end[1:-1])
+    in_first.cumsum(out=firsts[1:], dtype=np.int32)
+    ends = is_end.nonzero()[0]
+    upto = ends.astype(float)
+    return upto + below[0], float(n1 + n2) * firsts.take(ends) - n1 * upto + below[1]
+
+
+def _ad_terms(upto: np.ndarray, gap: np.ndarray, n1: int, n2: int) -> float:
+    """Scholz and Stephens (1987), Eq. 7 for two samples. `rank` and `gap` are twice their midranks, which cancels."""
+    total, tied, rank, gap = n1 + n2, upto[1:] - upto[:-1], upto[1:] + upto[:-1], gap[1:] + gap[:-1]
     terms = tied * gap * gap / (rank * (2 * total - rank) - total * tied)
-    statistic = (total - 1) / (total * n1 * n2) * float(terms.sum())
-    return Distance((statistic - 1) / _ad_deviation(n1, n2), ks)
+    return (total - 1) / (total * n1 * n2) * float(terms.sum())
 
 
 @lru_cache(maxsize=64)

@@ -58,7 +58,8 @@ class Optimizer:
             if weight.grad is None:  # frozen, or unused
                 continue
             rate = MUON_RATE * self._rates[self._scales[weight]]
-            nesterov = weight.grad.lerp(self._state[f"{name}/momentum"].lerp_(weight.grad, 0.1), 0.9).permute(0, 2, 3, 1)
+            momentum = self._state[f"{name}/momentum"].lerp_(weight.grad, 0.1)
+            nesterov = weight.grad.lerp(momentum, 0.9).permute(0, 2, 3, 1)
             direction = orthogonalise(nesterov.flatten(1)).view(nesterov.shape).permute(0, 3, 1, 2)
             weight.mul_(1 - rate * self._settings.weight_decay).addcmul_(direction, rate, value=-1)
 

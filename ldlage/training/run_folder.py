@@ -17,8 +17,8 @@ SECTIONS = ("model", "loss", "train", "holdout", "report")
 SWEEP_SECTIONS = (*SECTIONS, "tune")
 MAY_CHANGE = (
     "train.workers", "train.min_workers", "train.device", "train.tuned", "train.checkpoint_seconds",
-    "train.memory_gb", "train.wait_seconds", "tune.trials", "tune.parallel", "tune.per_gpu", "report.images",
-    "report.mlflow",
+    "train.memory_gb", "train.wait_seconds", "tune.trials", "tune.parallel", "tune.per_gpu", "tune.streams",
+    "report.images", "report.mlflow",
 )  # fmt: skip
 
 

@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import functools
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -15,6 +16,8 @@ from ldlage.models.networks import GEINet, has_rewrite
 from ldlage.training.step import Batch, Objective, Step, gradients, step_of
 
 REWRITE_MAX_IMAGES = 4096  # the kernels index with 32 bits
+
+_capturing = threading.RLock()  # of trials on threads, one at a time may compile or capture
 
 
 def tuned_step(network: nn.Module, objective: Objective, first: Batch, log: Callable[[str], None]) -> Step:
@@ -42,7 +45,8 @@ def tuned_step(network: nn.Module, objective: Objective, first: Batch, log: Call
         else:
             log(f"Using plain GEINet: its rewrite takes up to {REWRITE_MAX_IMAGES:,} grey 128x88 images a worker.")
     log("Compiling the step for this GPU")
-    return first_that_agrees(candidates, network, objective, first, log)
+    with _capturing:
+        return first_that_agrees(candidates, network, objective, first, log)
 
 
 def first_that_agrees(
@@ -97,7 +101,7 @@ class _Graphed:
         self._step = step  # keeps the loss's settings from being freed
         self._inputs = copy.deepcopy(example)
         torch.cuda.synchronize()
-        with torch.cuda.stream(torch.cuda.Stream()):  # compiling and autotuning cannot be captured
+        with torch.cuda.stream(_side_stream()):  # compiling and autotuning cannot be captured
             for _ in range(3):
                 step(self._inputs)
         torch.cuda.synchronize()
@@ -140,5 +144,12 @@ class _GraphedUpdate:
 def _capture[Result](job: Callable[[], Result]) -> tuple[Callable[[], None], Result]:
     """Records a job's kernels without running them. Gives what replays them, and the tensors that a replay fills."""
     graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph, capture_error_mode="thread_local"):  # NCCL's watchdog may call CUDA too
+    # Only this thread's calls count, since NCCL's watchdog and other trials may call CUDA too.
+    with _capturing, torch.cuda.graph(graph, stream=_side_stream(), capture_error_mode="thread_local"):
         return graph.replay, job()
+
+
+def _side_stream() -> torch.cuda.Stream:
+    """The default stream cannot capture. A trial with its own keeps to it, since graphs share a stream's workspace."""
+    current = torch.cuda.current_stream()
+    return torch.cuda.Stream() if current == torch.cuda.default_stream() else current

@@ -2,11 +2,13 @@
 
 import json
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import pandas as pd
+import psutil
 import pytest
 import ray
-from support import cli, wait_for
+from support import cli, processes_named, wait_for
 
 import ldlage
 from ldlage import UserError
@@ -63,6 +65,32 @@ def test_a_sweep_that_can_never_run_is_refused_at_once(dataset, tmp_path, overri
     with pytest.raises(UserError, match=cause):
         ldlage.tune(dataset, tmp_path / "run", overrides=overrides)
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.slow
+def test_trials_in_one_process_train_as_they_do_apart_even_if_it_is_killed(dataset, tmp_path):
+    def kill_once():
+        wait_for(lambda: [*tmp_path.glob("lanes/trials/*/checkpoints/step-*")])
+        (host,) = processes_named("^ray::Lanes", psutil.Process())
+        host.kill()
+
+    sweep = {"train.learning_rate": [1e-3, 3e-3, 1e12], "train.seed": [0, 1], "train.epochs": 3}
+    apart = ldlage.tune(dataset, tmp_path / "apart", overrides=sweep)
+    with ThreadPoolExecutor(1) as beside:
+        killed = beside.submit(kill_once)
+        lanes = {"tune.streams": 3, "tune.parallel": 3, "train.checkpoint_seconds": 0}
+        together = ldlage.tune(dataset, tmp_path / "lanes", overrides=sweep | lanes)
+        killed.result()
+    first, second = (pd.read_csv(tmp_path / name / "trials.csv") for name in ("apart", "lanes"))
+    assert first["state"].tolist() == second["state"].tolist() == ["finished"] * 4 + ["diverged"] * 2
+    assert second["validation_mae"][:4].tolist() == pytest.approx(first["validation_mae"][:4].tolist(), rel=1e-3)
+    assert together["winner"]["values"] == apart["winner"]["values"]
+    wait_for(lambda: not processes_named("^ray::Lanes", psutil.Process()), seconds=30)
+
+
+def test_trials_of_several_workers_cannot_share_a_process(dataset, tmp_path):
+    with pytest.raises(UserError, match=r"Use tune\.per_gpu"):
+        ldlage.tune(dataset, tmp_path, overrides={"tune.streams": 2, "train.workers": 2, "loss.sigma": [1, 2]})
 
 
 @pytest.mark.slow

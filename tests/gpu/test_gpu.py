@@ -134,6 +134,16 @@ def test_trials_share_a_gpu_and_take_over_each_others_step(sweep):
     assert (trials["state"] == "finished").sum() == 4 and trials["validation_mae"].max() < 9
 
 
+def test_trials_on_streams_train_as_well_as_in_processes(sweep, dataset, tmp_path):
+    settings = "train.device=gpu", "train.epochs=12", "train.batch_size=32", "loss.sigma=[1,2,3,4]", "tune.streams=3"
+    with start("tune", dataset, tmp_path, *settings, env=one_gpu()) as command:
+        said = command.communicate(timeout=400)[1]
+    assert command.returncode == 0 and "3 at once, up to 3 in the one process of each GPU" in said, said
+    assert_tuned(said)
+    apart, together = (pd.read_csv(folder / "trials.csv")["validation_mae"] for folder in (sweep[0], tmp_path))
+    assert together.notna().sum() == 4 and together.mean() == pytest.approx(apart.mean(), rel=0.15)
+
+
 def test_batch_prediction_and_serving_give_the_ages_of_a_cpu(ray_session, sweep, dataset):
     folder, gei = sweep[0], a_gei()
     on_cpu = np.array([answer.age for answer in ldlage.predict(folder, [dataset, gei], device="cpu")])

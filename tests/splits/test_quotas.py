@@ -14,7 +14,7 @@ from ldlage.splits import quotas
 from ldlage.splits.quotas import S1, S2
 from ldlage.splits.refine import refine
 from ldlage.splits.search import Pool, best_seeds
-from ldlage.splits.similarity import ad_p_value, distance, ks_p_value
+from ldlage.splits.similarity import ad_exceeds, ad_p_value, distance, ks_p_value
 
 
 def sides(sizes, subsets):
@@ -93,6 +93,9 @@ def test_the_statistics_equal_scipys_with_ties_too(seed, n1, n2, digits):
         scipy_ad, scipy_ks = stats.anderson_ksamp([one, two]), stats.ks_2samp(one, two, method="asymp")
     assert (ad, ks) == pytest.approx((scipy_ad.statistic, scipy_ks.statistic), abs=1e-9)
     assert ks_p_value(ks, n1, n2) == pytest.approx(scipy_ks.pvalue)
+    cuts = np.searchsorted(pooled[order], np.sort(rng.uniform(10, 50, 3)))
+    pieces = [*zip(np.split(pooled[order], cuts), np.split(order < n1, cuts), strict=True)]
+    assert ad_exceeds(ad - 1e-9, pieces, n1, n2) and not ad_exceeds(ad + 1e-9, pieces, n1, n2)
     if 0.01 < scipy_ad.pvalue < 0.25:
         assert ad_p_value(ad) == pytest.approx(scipy_ad.pvalue, rel=0.1)
 
