@@ -1,8 +1,8 @@
 """Whether the fast paths train as well as the plain ones: test MAE on synthetic walkers, over three seeds each.
 
 A path passes, with a ratio of 1 or more, if its mean is within the plain path's range of that path's mean. It
-compares the tuned step with the plain one. Without a GPU, the paper's recipe meets stock PyTorch instead, streamed images
-meet resident ones, and all train on small images for fewer epochs.
+compares the tuned step with the plain one. Without a GPU, the paper's recipe meets stock PyTorch instead, streamed
+images meet resident ones, and all train on small images for fewer epochs.
 """
 
 import statistics

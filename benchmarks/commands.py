@@ -1,7 +1,7 @@
 """Commands, and prediction from Python, on synthetic images: seconds from start to exit, and peak memory.
 
-There is no baseline: compare sizes. Training is one epoch, and a sweep two trials of one. Memory is the command's own
-process's, and may miss Ray's workers.
+There is no baseline: compare sizes. Training is one epoch, a sweep two trials of one, and a comparison two methods
+with two seeds. There is a video for each thousand GEIs. Memory is the command's own process's, and may miss Ray's workers.
 """
 
 import os
@@ -10,12 +10,20 @@ import sys
 import tempfile
 from pathlib import Path
 
+import filming
 import numpy as np
 import results
 from geis import a_model, write_geis
 from PIL import Image
 
-IN_PYTHON = "import sys, ldlage; ldlage.load(sys.argv[1]).predict(sys.argv[2])"
+from ldlage.data import walkers
+
+IN_PYTHON = """
+import dataclasses, sys, ldlage
+model = ldlage.load(sys.argv[1])
+dataclasses.replace(model, ood=model.ood if sys.argv[3] == "flag" else None).predict(sys.argv[2])
+"""
+IMAGES_PER_VIDEO = 1000
 
 
 def write_photos(folder: Path, count: int, side: int) -> Path:
@@ -29,6 +37,15 @@ def write_photos(folder: Path, count: int, side: int) -> Path:
     return folder
 
 
+def write_videos(folder: Path, count: int) -> Path:
+    """Copies of one filmed walker."""
+    clip = filming.video([filming.Actor(walkers.Walker.draw(np.random.default_rng(0)))], seed=0)
+    folder.mkdir()
+    for number in range(count):
+        (folder / f"{number}.mp4").write_bytes(clip)
+    return folder
+
+
 def commands(images: Path, count: int, out: str, run: str, settings: list[str]) -> dict[str, list]:
     data = f"{out}/data"
     words = {
@@ -38,14 +55,19 @@ def commands(images: Path, count: int, out: str, run: str, settings: list[str]) 
         "split": ["split", data, f"{out}/split"],
         "train": ["train", data, run, "train.epochs=1"],
         "tune": ["tune", data, f"{out}/sweep", "train.epochs=1", "loss.sigma=[1,2]"],
+        "compare": ["compare", data, f"{out}/compared", "--method=ldl", "--method=corn", "--seeds=2", "train.epochs=1"],
         "calibrate": ["calibrate", run, data, f"{out}/calibrated"],
         "evaluate": ["evaluate", run, data, f"{out}/evaluated"],
         "predict, files": ["predict", run, images],
         "predict, a data set": ["predict", run, data, "--distribution", "--out", f"{out}/ages.parquet"],
         "export": ["export", run, f"{out}/model.onnx"],
     }
-    in_python = [sys.executable, "-c", IN_PYTHON, run, images]
-    return {name: [*results.LDLAGE, *each] for name, each in words.items()} | {"predict, in Python": in_python}
+    if not settings:
+        words["predict, videos"] = ["predict", run, write_videos(Path(out, "clips"), max(1, count // IMAGES_PER_VIDEO))]
+    in_python = {
+        f"in Python, {how}": [sys.executable, "-c", IN_PYTHON, run, images, how] for how in ("flag", "no flag")
+    }
+    return {name: [*results.LDLAGE, *each] for name, each in words.items()} | in_python
 
 
 def measure(name: str, command: list) -> None:

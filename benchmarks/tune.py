@@ -1,8 +1,8 @@
 """`ldlage.tune` against a TorchTrainer nested in each trial: the same network, images and epochs, on one stock Ray.
 
 Ours also calibrates and tests the winner, and writes its reports. With --paper, which needs a GPU, the sweep is the
-paper's five sigmas on GEINet for 20 epochs; otherwise it is 16 short trials of the default network or, with --long, four
-that each train for about a minute on one core.
+paper's five sigmas on GEINet for 20 epochs; otherwise it is 16 short trials of the default network or, with --long,
+four that each train for about a minute on one core.
 """
 
 import functools

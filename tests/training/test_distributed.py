@@ -81,7 +81,7 @@ def outcomes(ray_session, tmp_path_factory):
 
     trainer_for(0, 1, "saved", epochs=2).fit(Samples(*whole[:2]), None)
     scaling, run = ScalingConfig(num_workers=2), RunConfig(storage_path=str(folder))
-    compat.drop_idle_cleaner(ranks := TorchTrainer(on_each_rank, scaling_config=scaling, run_config=run))
+    compat.drop_idle_actors(ranks := TorchTrainer(on_each_rank, scaling_config=scaling, run_config=run))
     return gradient(0, 1), ranks.fit().return_value
 
 
