@@ -1,7 +1,8 @@
 """Commands, and prediction from Python, on synthetic images: seconds from start to exit, and peak memory.
 
 There is no baseline: compare sizes. Training is one epoch, a sweep two trials of one, and a comparison two methods
-with two seeds. There is a video for each thousand GEIs. Memory is the command's own process's, and may miss Ray's workers.
+with two seeds. There is a video for each thousand GEIs. Memory is the command's own process's, and may
+miss Ray's workers.
 """
 
 import os
