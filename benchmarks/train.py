@@ -1,7 +1,7 @@
 """The paper's whole run, with start-up and checkpoints, against stock Ray Train with Ray Data, on synthetic GEIs.
 
-The defaults need a GPU. With --utkface, instead: the time that the default recipe takes to the paper recipe's MAE on
-UTKFace part 1, against that recipe in eager PyTorch, whose time is extrapolated from timed steps.
+The defaults need a GPU. With --utkface, instead: the time that a short run of the default network takes to the paper
+recipe's MAE on UTKFace part 1, against that recipe in eager PyTorch, whose time is extrapolated from timed steps.
 """
 
 import json
@@ -17,7 +17,7 @@ from geis import prepared
 import ldlage
 
 PAPER_MAE = 5.94  # the best of the paper recipe's runs on these images, trained on 60% of them
-EPOCHS_TO_MATCH = 6
+SHORT_RUN = "train.epochs=4", "train.augment=false", "train.learning_rate=6e-3"  # chosen without the test images
 
 
 def whole_run(scratch: Path, images: int, epochs: int) -> None:
@@ -38,14 +38,12 @@ def whole_run(scratch: Path, images: int, epochs: int) -> None:
 def time_to_match(utkface: Path) -> None:
     with tempfile.TemporaryDirectory() as out:
         results.ldlage("prepare", utkface, f"{out}/data", "--skip-bad", "data.size=[128,88]", "data.color=false")
-        mine = results.seconds(
-            lambda: results.ldlage("train", f"{out}/data", f"{out}/run", f"train.epochs={EPOCHS_TO_MATCH}")
-        )
+        mine = results.seconds(lambda: results.ldlage("train", f"{out}/data", f"{out}/run", *SHORT_RUN))
         mae, images = (
             json.loads(Path(out, "run/metrics.json").read_text())["mae"],
             ldlage.load(f"{out}/run").card.subjects["train"],
         )
-    assert mae <= PAPER_MAE, f"{EPOCHS_TO_MATCH} epochs reach only {mae:.2f}"
+    assert mae <= PAPER_MAE, f"the short run reaches only {mae:.2f}"
     other = 100 * (images // 128) * step.milliseconds(step.stock_step) / 1000
     detail = f"MAE {mae:.2f} in {mine:.0f} s, with start-up and testing, against {other:,.0f} s of steps"
     results.report("Time to the paper recipe's MAE on UTKFace", other / mine, 10 if step.GPU else 300, detail)
