@@ -73,7 +73,7 @@ def in_stock_pytorch(scratch: Path, seed: int) -> torch.nn.Module:
     adam = torch.optim.Adam(network.parameters())
     for _ in range(EPOCHS):
         for rows in torch.randperm(len(train.ages))[: len(train.ages) // 128 * 128].view(-1, 128):
-            pixels, ages = train.take(rows)
+            pixels, ages, _ = train.take(rows)
             adam.zero_grad()
             stock.paper_loss(network(pixels.view(-1, 1, *SIZE) / 255), ages).backward()
             adam.step()

@@ -13,6 +13,7 @@ import results
 from geis import write_geis
 
 import ldlage
+from ldlage.commands.prepare import MAX_WITHOUT_RAY
 from ldlage.runtime import cluster
 
 
@@ -53,7 +54,7 @@ def main() -> None:
     parser.add_argument("--images", type=int, default=63_846)
     parser.add_argument("--no-baseline", action="store_true")
     options = parser.parse_args()
-    source, few = (write_geis(options.scratch / f"geis-{n}", n) for n in (options.images, 5000))
+    source, few = (write_geis(options.scratch / f"geis-{n}", n) for n in (options.images, MAX_WITHOUT_RAY + 1))
     jobs = {"ldlage prepare": ldlage.prepare} | ({} if options.no_baseline else {"read_images, write_parquet": stock})
 
     for file in source.glob("GEI/*"):  # or whichever job ran first would fill the page cache for the other

@@ -50,7 +50,7 @@ def stock_step(samples: Samples, compiled: bool = False) -> Callable[[], object]
     forward = torch.compile(network, mode="reduce-overhead") if compiled else network
 
     def take() -> None:
-        pixels, ages = samples.take(torch.randint(IMAGES, (128,), device=DEVICE))
+        pixels, ages, _ = samples.take(torch.randint(IMAGES, (128,), device=DEVICE))
         adam.zero_grad()
         with torch.autocast(DEVICE.type, torch.bfloat16, enabled=compiled):
             logits = forward(pixels.view(-1, 1, 128, 88) / 255)
