@@ -77,6 +77,7 @@ def in_stock_pytorch(scratch: Path, seed: int) -> torch.nn.Module:
             adam.zero_grad()
             stock.paper_loss(network(pixels.view(-1, 1, *SIZE) / 255), ages).backward()
             adam.step()
+    network.with_maps = lambda x: (network(x), [])  # which `forward.logits` calls
     return network
 
 

@@ -156,7 +156,10 @@ def test_20000_mixed_requests_across_an_update_and_a_killed_replica(server, run,
         rng = random.Random(seed)
         while state.phase != "over":
             state.sent += 1
-            outcome = await ask(session, rng)
+            try:
+                outcome = await ask(session, rng)
+            except aiohttp.ServerDisconnectedError:  # how HAProxy fails a request on a connection that was kept alive
+                outcome = "failed"
             outcomes[state.phase, outcome] += 1
 
     async def requests(count):
