@@ -22,7 +22,7 @@ def in_lanes(make_task: MakeTask, context: TrialContext, capacity: Capacity, dev
     """Gives what makes the same tasks, to be run in the lane that a trial's config names."""
     actor = ray.remote(max_restarts=-1, num_gpus=int(capacity.on_gpu), num_cpus=0 if capacity.on_gpu else 1)(Lanes)
     shared = ray.put(context)
-    hosts = [actor.remote(shared, make_task, capacity.paths.check) for _ in range(devices)]
+    hosts: list[Any] = [actor.remote(shared, make_task, capacity.paths.check) for _ in range(devices)]
     try:
         yield lambda config: functools.partial(_relay, hosts[config[LANE] % devices], config)
         with suppress(RayError):
